@@ -1,1 +1,3 @@
 //! The connection pool, without any driver.
+
+pub mod target;
