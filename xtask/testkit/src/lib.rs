@@ -1,1 +1,33 @@
-//! Throwaway database servers and a fault proxy.
+//! Throwaway database servers and the means to make them misbehave.
+//!
+//! ```no_run
+//! use pool_testkit::{Flavor, TestDb, on_each_server};
+//!
+//! async fn a_new_login_has_no_sessions(flavor: Flavor) {
+//!     let db = TestDb::new(flavor).await;
+//!     assert!(db.sessions().await.is_empty());
+//! }
+//!
+//! on_each_server!(a_new_login_has_no_sessions);
+//! # fn main() {}
+//! ```
+//!
+//! What a test calls panics with the cause when it fails, which fails that test. What `xtask`
+//! calls returns a `Result`.
+
+mod client;
+mod flavor;
+mod harness;
+mod install;
+mod programs;
+mod server;
+mod test_db;
+
+pub use client::Rows;
+pub use flavor::Flavor;
+pub use harness::eventually;
+#[doc(hidden)]
+pub use harness::run_test;
+pub use install::ensure_installed;
+pub use server::{Server, ServerBuilder};
+pub use test_db::{Session, TestDb};

@@ -1,0 +1,5 @@
+//! The kit's own tests, in one program so that they share servers.
+
+mod bare;
+mod servers;
+mod test_db;
