@@ -20,6 +20,7 @@ mod flavor;
 mod harness;
 mod install;
 mod programs;
+mod proxy;
 mod server;
 mod test_db;
 
@@ -29,5 +30,6 @@ pub use harness::eventually;
 #[doc(hidden)]
 pub use harness::run_test;
 pub use install::ensure_installed;
+pub use proxy::{Lose, Proxy};
 pub use server::{Server, ServerBuilder};
 pub use test_db::{Session, TestDb};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::client::{Login, first_value, random_word};
 use crate::harness::{OrFail, small_runtime};
-use crate::{Flavor, Rows, Server, eventually};
+use crate::{Flavor, Proxy, Rows, Server, eventually};
 
 /// A fresh database, and a fresh login that is no superuser and may do anything in it.
 ///
@@ -84,6 +84,17 @@ impl TestDb {
     /// `postgres://user:password@127.0.0.1:port/name`, or the same with `mysql://`.
     pub fn url(&self) -> String {
         self.login.url(self.server.addr())
+    }
+
+    /// Starts a fault proxy to this database's server.
+    pub fn proxy(&self) -> Proxy {
+        Proxy::start(self.server.addr())
+    }
+
+    /// The [`url`](Self::url) that leads through `proxy`. Unless `prefer_socket` is off,
+    /// mysql_async moves to the server's Unix socket after logging in, and so around the proxy.
+    pub fn url_via(&self, proxy: &Proxy) -> String {
+        self.login.url(proxy.addr())
     }
 
     /// The login's name.

@@ -1,5 +1,6 @@
 //! The kit's own tests, in one program so that they share servers.
 
 mod bare;
+mod proxy;
 mod servers;
 mod test_db;
