@@ -4,6 +4,8 @@ mod cargo;
 mod servers;
 mod test;
 
+use std::process::ExitCode;
+
 use clap::Parser;
 
 #[derive(Parser)]
@@ -15,9 +17,15 @@ enum Command {
     Servers,
 }
 
-fn main() -> anyhow::Result<()> {
-    match Command::parse() {
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
         Command::Test => test::run(),
         Command::Servers => servers::run(),
+    };
+    // Returning the error would bury the summary under a backtrace when RUST_BACKTRACE is set.
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
     }
+    ExitCode::SUCCESS
 }

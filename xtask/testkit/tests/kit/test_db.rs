@@ -7,6 +7,7 @@ on_each_server!(
     tables_made_by_either_account_serve_the_login,
     an_error_in_a_later_statement_is_reported,
     sessions_show_transactions_and_statements,
+    unusual_transactions_show_too,
     killing_sessions_spares_other_logins,
     a_dropped_database_is_removed,
 );
@@ -97,6 +98,26 @@ async fn sessions_show_transactions_and_statements(flavor: Flavor) {
         session.running && session.statement.as_deref() == Some(sleep)
     })
     .await;
+}
+
+async fn unusual_transactions_show_too(flavor: Flavor) {
+    let db = TestDb::new(flavor).await;
+    db.execute("CREATE TABLE t (n INT NOT NULL)").await;
+    let starts: &[&str] = match flavor {
+        Flavor::Postgres => &["BEGIN"],
+        _ => &["BEGIN", "SET autocommit = 0", "XA START 'unusual'"],
+    };
+    for start in starts {
+        let mut conn = Bare::connect(&db.url()).await.unwrap();
+        conn.run(start).await.unwrap();
+        conn.run("INSERT INTO t VALUES (1)").await.unwrap();
+        conn.run("INSERT INTO t VALUES (NULL)").await.unwrap_err();
+        eventually(&format!("the transaction shows after {start}"), || async {
+            matches!(&db.sessions().await[..], [session] if !session.running && session.in_transaction)
+        })
+        .await;
+        db.kill_sessions().await;
+    }
 }
 
 async fn killing_sessions_spares_other_logins(flavor: Flavor) {
