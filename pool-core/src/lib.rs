@@ -1,3 +1,4 @@
 //! The connection pool, without any driver.
 
+pub mod sql;
 pub mod target;

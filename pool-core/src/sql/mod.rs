@@ -1,0 +1,56 @@
+//! Reading SQL text without parsing it.
+//!
+//! One [`Lexer`] serves [`Effects`] (what a text does to a session), [`shape`] (what it looks like
+//! without its values) and filters. Nothing here fails or recurses, and nothing depends on the
+//! rest of the crate.
+
+mod effects;
+mod lexer;
+mod quote;
+mod shape;
+mod split;
+mod token;
+mod words;
+
+pub use effects::{Control, Effects};
+pub use lexer::Lexer;
+pub use quote::{quote_identifier, quote_literal};
+pub use shape::shape;
+pub use split::split_statements;
+pub use token::{Token, TokenKind};
+
+use serde::{Deserialize, Serialize};
+
+/// A family of servers that read SQL alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dialect {
+    /// PostgreSQL.
+    Postgres,
+    /// MySQL and MariaDB.
+    MySql,
+}
+
+/// A dialect, with the session settings that decide where quoted text ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Syntax {
+    /// The server's family.
+    pub dialect: Dialect,
+    /// A backslash escapes the next character in an ordinary string: PostgreSQL with
+    /// `standard_conforming_strings` off, MySQL without `NO_BACKSLASH_ESCAPES`.
+    pub backslash_escapes: bool,
+    /// Double quotes enclose a name: MySQL with `ANSI_QUOTES`. PostgreSQL ignores this field.
+    pub ansi_quotes: bool,
+}
+
+impl Syntax {
+    /// The server's defaults.
+    pub const fn new(dialect: Dialect) -> Self {
+        let mysql = matches!(dialect, Dialect::MySql);
+        Self {
+            dialect,
+            backslash_escapes: mysql,
+            ansi_quotes: !mysql,
+        }
+    }
+}

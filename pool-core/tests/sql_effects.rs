@@ -1,0 +1,98 @@
+//! What texts do to sessions. The cases are in `sql_effects.tsv`.
+
+use std::collections::BTreeSet;
+
+use pool_core::sql::{Control, Dialect, Effects, Syntax};
+
+fn describe(effects: Effects) -> BTreeSet<String> {
+    let control = |control: Option<Control>| control.map(|c| format!("{c:?}")).unwrap_or_default();
+    let controls = format!(
+        "{}>{}",
+        control(effects.first_control),
+        control(effects.last_control)
+    );
+    [
+        (effects.dirties_session, "dirty"),
+        (effects.only_session, "only"),
+        (!effects.read_only, "write"),
+        (effects.may_commit, "commit"),
+        (effects.leaves_transaction_open, "open"),
+        (effects.drops_prepared, "drops"),
+        (effects.changes_parsing, "parsing"),
+        (effects.statements != 1, &effects.statements.to_string()),
+        (controls != ">", &controls),
+    ]
+    .into_iter()
+    .filter(|(holds, _)| *holds)
+    .map(|(_, name)| name.to_owned())
+    .collect()
+}
+
+#[test]
+fn every_case_has_its_effects() {
+    let mut wrong = Vec::new();
+    let lines = include_str!("sql_effects.tsv").lines();
+    for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        let [dialects, expected, text] = line.split('\t').collect::<Vec<_>>()[..] else {
+            panic!("malformed case: {line}");
+        };
+        let dialects: &[Dialect] = match dialects {
+            "postgres" => &[Dialect::Postgres],
+            "mysql" => &[Dialect::MySql],
+            _ => &[Dialect::Postgres, Dialect::MySql],
+        };
+        for &dialect in dialects {
+            let found = describe(Effects::of(text, Syntax::new(dialect), &[]));
+            if found != expected.split_whitespace().map(String::from).collect() {
+                wrong.push(format!("{dialect:?} {found:?}: {line}"));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_vouched_function_is_clean_but_may_write() {
+    let vouched = ["mine", "app.tax", "pg_advisory_lock"].map(String::from);
+    for dialect in [Dialect::Postgres, Dialect::MySql] {
+        let of = |text| Effects::of(text, Syntax::new(dialect), &vouched);
+        for text in [
+            "SELECT MINE(1)",
+            "SELECT other.mine(1)",
+            "SELECT app.Tax(1)",
+        ] {
+            assert!(!of(text).dirties_session && !of(text).read_only, "{text}");
+        }
+        for text in [
+            "SELECT tax(1)",
+            "SELECT other.tax(1)",
+            "SELECT mine(theirs())",
+        ] {
+            assert!(of(text).dirties_session, "{text}");
+        }
+    }
+    for text in ["SELECT \"MINE\"()", "SELECT pg_advisory_lock(1)"] {
+        assert!(
+            Effects::of(text, Syntax::new(Dialect::Postgres), &vouched).dirties_session,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn the_quoting_mode_decides_what_is_a_statement() {
+    let text = r"SELECT 'a\'; SET x = 1 -- '";
+    for dialect in [Dialect::Postgres, Dialect::MySql] {
+        for backslash_escapes in [false, true] {
+            let effects = Effects::of(
+                text,
+                Syntax {
+                    backslash_escapes,
+                    ..Syntax::new(dialect)
+                },
+                &[],
+            );
+            assert_eq!(effects.dirties_session, !backslash_escapes);
+        }
+    }
+}
