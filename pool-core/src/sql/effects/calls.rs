@@ -228,7 +228,7 @@ impl Walk<'_, '_> {
         #[rustfmt::skip]
         const NEVER_LEAD: &[&str] = &[
             "as", "into", "order", "group", "end", "null", "true", "false", "fetch", "table",
-            "references", "primary", "foreign", "unique", "insert", "replace", "ignore",
+            "references", "primary", "foreign", "insert", "replace", "ignore",
             "low_priority", "delayed", "current_timestamp", "current_date",
         ];
         let (token, previous) = (&self.tokens[index], self.tokens.before(index, 1));
