@@ -6,11 +6,7 @@ use pool_core::sql::{Control, Dialect, Effects, Syntax};
 
 fn describe(effects: Effects) -> BTreeSet<String> {
     let control = |control: Option<Control>| control.map(|c| format!("{c:?}")).unwrap_or_default();
-    let controls = format!(
-        "{}>{}",
-        control(effects.first_control),
-        control(effects.last_control)
-    );
+    let controls = format!("{}>{}", control(effects.first_control), control(effects.last_control));
     [
         (effects.dirties_session, "dirty"),
         (effects.only_session, "only"),
@@ -56,18 +52,10 @@ fn a_vouched_function_is_clean_but_may_write() {
     let vouched = ["mine", "app.tax", "pg_advisory_lock"].map(String::from);
     for dialect in [Dialect::Postgres, Dialect::MySql] {
         let of = |text| Effects::of(text, Syntax::new(dialect), &vouched);
-        for text in [
-            "SELECT MINE(1)",
-            "SELECT other.mine(1)",
-            "SELECT app.Tax(1)",
-        ] {
+        for text in ["SELECT MINE(1)", "SELECT other.mine(1)", "SELECT app.Tax(1)"] {
             assert!(!of(text).dirties_session && !of(text).read_only, "{text}");
         }
-        for text in [
-            "SELECT tax(1)",
-            "SELECT other.tax(1)",
-            "SELECT mine(theirs())",
-        ] {
+        for text in ["SELECT tax(1)", "SELECT other.tax(1)", "SELECT mine(theirs())"] {
             assert!(of(text).dirties_session, "{text}");
         }
     }
@@ -84,14 +72,8 @@ fn the_quoting_mode_decides_what_is_a_statement() {
     let text = r"SELECT 'a\'; SET x = 1 -- '";
     for dialect in [Dialect::Postgres, Dialect::MySql] {
         for backslash_escapes in [false, true] {
-            let effects = Effects::of(
-                text,
-                Syntax {
-                    backslash_escapes,
-                    ..Syntax::new(dialect)
-                },
-                &[],
-            );
+            let effects =
+                Effects::of(text, Syntax { backslash_escapes, ..Syntax::new(dialect) }, &[]);
             assert_eq!(effects.dirties_session, !backslash_escapes);
         }
     }

@@ -33,23 +33,11 @@ fn postgres_tokens_have_their_kinds() {
         &[
             (Word, &["a$1", "_x", "茶", "e", "a$b$"]),
             (QuotedName, &[r#""a""b""#, r#"U&"d\0061t""#, "\"open"]),
-            (
-                String,
-                &["'a''b'", r"E'a\'b'", "n'a'", "B'01'", "x'1F'", r"U&'\0061'"],
-            ),
-            (
-                String,
-                &["$$a$b$$", "$t$ $$ $t$", "'open", r"E'\", "$t$ open"],
-            ),
-            (
-                Number,
-                &["1", "1.", ".5", "1.5e-3", "1_000", "0xFF", "0o17", "0b1"],
-            ),
+            (String, &["'a''b'", r"E'a\'b'", "n'a'", "B'01'", "x'1F'", r"U&'\0061'"]),
+            (String, &["$$a$b$$", "$t$ $$ $t$", "'open", r"E'\", "$t$ open"]),
+            (Number, &["1", "1.", ".5", "1.5e-3", "1_000", "0xFF", "0o17", "0b1"]),
             (Placeholder, &["$12"]),
-            (
-                Comment,
-                &["--x", "/* a /* b */ c */", "/*! a */", "/*/", "/* /* */"],
-            ),
+            (Comment, &["--x", "/* a /* b */ c */", "/*! a */", "/*/", "/* /* */"]),
             (Operator, &["?", "?|", "#>>", "@>", "::", "<->", "@-", "`"]),
         ],
     );
@@ -79,13 +67,7 @@ fn postgres_tokens_end_where_the_server_ends_them() {
             "$A$ $a$ $A$¦;",
         ],
     );
-    check_splits(
-        Syntax {
-            backslash_escapes: true,
-            ..POSTGRES
-        },
-        &[r"'a\';'¦;", r#""a\"¦;"#],
-    );
+    check_splits(Syntax { backslash_escapes: true, ..POSTGRES }, &[r"'a\';'¦;", r#""a\"¦;"#]);
 }
 
 #[test]
@@ -93,23 +75,14 @@ fn mysql_tokens_have_their_kinds() {
     check_kinds(
         MYSQL,
         &[
-            (
-                Word,
-                &["1st", "0x1g", "0X1", "0b2", "0x", "1e", "$a", "_utf8mb4"],
-            ),
+            (Word, &["1st", "0x1g", "0X1", "0b2", "0x", "1e", "$a", "_utf8mb4"]),
             (QuotedName, &["`a``b`", r"`a\`"]),
-            (
-                String,
-                &[r"'a\'b'", r#""a\"b""c""#, "N'a'", "x'1F'", "b'1'"],
-            ),
+            (String, &[r"'a\'b'", r#""a\"b""c""#, "N'a'", "x'1F'", "b'1'"]),
             (Number, &["1e5", "1.e+5", ".5", "0x1F", "0b01", r"\N"]),
             (Placeholder, &["?", ":first_name2"]),
             (UserVariable, &["@a.b$", "@'a b'", "@`a`", "@\"a\""]),
             (SystemVariable, &["@@x", "@@session.x", "@@global.`x`"]),
-            (
-                Comment,
-                &["#x\rx", "-- x", "--", "--\tx", "/*+ hint */", "/*m! x */"],
-            ),
+            (Comment, &["#x\rx", "-- x", "--", "--\tx", "/*+ hint */", "/*m! x */"]),
             (ExecutableStart, &["/*!", "/*!50700", "/*M!", "/*M!100500"]),
             (Operator, &["<=>", "->>", ":=", "||", "<>"]),
         ],
@@ -137,20 +110,8 @@ fn mysql_tokens_end_where_the_server_ends_them() {
             "limit¦:n",
         ],
     );
-    check_splits(
-        Syntax {
-            backslash_escapes: false,
-            ..MYSQL
-        },
-        &[r"'a\'¦;"],
-    );
-    check_splits(
-        Syntax {
-            ansi_quotes: true,
-            ..MYSQL
-        },
-        &[r#""a\"¦;"#],
-    );
+    check_splits(Syntax { backslash_escapes: false, ..MYSQL }, &[r"'a\'¦;"]);
+    check_splits(Syntax { ansi_quotes: true, ..MYSQL }, &[r#""a\"¦;"#]);
 }
 
 #[test]
@@ -164,10 +125,7 @@ fn a_skipped_conditional_comment_ignores_quotes() {
 fn names_are_unquoted_and_unescaped() {
     let name = |text| Lexer::new(text, POSTGRES).next().unwrap().name();
     assert_eq!(name(r#""A""b""#).unwrap(), "A\"b");
-    assert_eq!(
-        name(r#"u&"d\0061t\+000061\\\D83D\DE00""#).unwrap(),
-        "data\\😀"
-    );
+    assert_eq!(name(r#"u&"d\0061t\+000061\\\D83D\DE00""#).unwrap(), "data\\😀");
     for malformed in ["\"a", "\"", "\"a\"\"", r#"U&"\00""#, "'a'"] {
         assert_eq!(name(malformed), None, "{malformed}");
     }

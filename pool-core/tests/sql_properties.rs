@@ -7,11 +7,7 @@ use pool_core::sql::{
 
 fn every_syntax() -> impl Iterator<Item = Syntax> {
     (0..8).map(|bits| Syntax {
-        dialect: if bits & 1 == 0 {
-            Dialect::Postgres
-        } else {
-            Dialect::MySql
-        },
+        dialect: if bits & 1 == 0 { Dialect::Postgres } else { Dialect::MySql },
         backslash_escapes: bits & 2 == 0,
         ansi_quotes: bits & 4 == 0,
     })
@@ -20,14 +16,12 @@ fn every_syntax() -> impl Iterator<Item = Syntax> {
 /// The texts of the effects cases, with the syntax that each is written for.
 fn corpus() -> impl Iterator<Item = (&'static str, Syntax)> {
     include_str!("sql_effects.tsv").lines().flat_map(|line| {
-        [("mysql", Dialect::Postgres), ("postgres", Dialect::MySql)]
-            .into_iter()
-            .filter_map(move |(other, dialect)| {
-                let (_, text) = line
-                    .rsplit_once('\t')
-                    .filter(|_| !line.starts_with(other))?;
+        [("mysql", Dialect::Postgres), ("postgres", Dialect::MySql)].into_iter().filter_map(
+            move |(other, dialect)| {
+                let (_, text) = line.rsplit_once('\t').filter(|_| !line.starts_with(other))?;
                 Some((text, Syntax::new(dialect)))
-            })
+            },
+        )
     })
 }
 
@@ -35,36 +29,21 @@ fn noise(rng: &mut Rng) -> String {
     const PIECES: &str = "' \" ` \\ $ $$ $a$ /* */ /*! /*M! /*!50700 -- # \n \0 ; ( ) [ ] , . : @ @@ \
         ? + - = e E x U& 0 1 0x 茶 é 😀 { _";
     let pieces: Vec<_> = PIECES.split(' ').chain([" "]).collect();
-    (0..rng.usize(..12))
-        .map(|_| pieces[rng.usize(..pieces.len())])
-        .collect()
+    (0..rng.usize(..12)).map(|_| pieces[rng.usize(..pieces.len())]).collect()
 }
 
 #[test]
 fn tokens_tile_any_text_and_nothing_panics() {
     let mut rng = Rng::with_seed(1);
-    let statements: Vec<Vec<_>> = corpus()
-        .map(|(text, syntax)| Lexer::new(text, syntax).map(|t| t.text).collect())
-        .collect();
+    let statements: Vec<Vec<_>> =
+        corpus().map(|(text, syntax)| Lexer::new(text, syntax).map(|t| t.text).collect()).collect();
     for _ in 0..5_000 {
         let mut text = String::new();
         for _ in 0..rng.usize(1..4) {
             let tokens = &statements[rng.usize(..statements.len())];
-            let start = if rng.bool() {
-                0
-            } else {
-                rng.usize(..tokens.len())
-            };
-            text.extend(
-                tokens[start..rng.usize(start..=tokens.len())]
-                    .iter()
-                    .copied(),
-            );
-            text += &if rng.bool() {
-                noise(&mut rng)
-            } else {
-                " ".into()
-            };
+            let start = if rng.bool() { 0 } else { rng.usize(..tokens.len()) };
+            text.extend(tokens[start..rng.usize(start..=tokens.len())].iter().copied());
+            text += &if rng.bool() { noise(&mut rng) } else { " ".into() };
         }
         for syntax in every_syntax() {
             let mut end = 0;
@@ -99,11 +78,7 @@ fn respelling_changes_neither_shape_nor_effects() {
                 };
                 spaced += piece;
                 let flips = token.kind == TokenKind::Word && rng.bool();
-                recased += &if flips {
-                    piece.to_ascii_lowercase()
-                } else {
-                    piece.into()
-                };
+                recased += &if flips { piece.to_ascii_lowercase() } else { piece.into() };
             }
             assert_eq!(Effects::of(&recased, syntax, &[]), effects, "{recased}");
             assert_eq!(shape(&spaced, syntax), expected_shape, "{spaced}");
@@ -120,33 +95,15 @@ fn planted_literals_and_comments_never_survive() {
     let mut rng = Rng::with_seed(3);
     for (text, syntax) in corpus().filter(|(text, _)| !text.contains("--")) {
         let own: &[&str] = match syntax.dialect {
-            Dialect::Postgres => &[
-                "$q$'7391$q$",
-                r"E'\'7391'",
-                "U&'7391'",
-                "/*/**/7391*/",
-                "$$7391",
-                "1_7391",
-            ],
-            Dialect::MySql => &[
-                "\"7391\"",
-                r"'\'7391'",
-                "#7391\n",
-                "/*+7391*/",
-                "`a '7391'",
-                "@'7391",
-            ],
+            Dialect::Postgres => {
+                &["$q$'7391$q$", r"E'\'7391'", "U&'7391'", "/*/**/7391*/", "$$7391", "1_7391"]
+            }
+            Dialect::MySql => {
+                &["\"7391\"", r"'\'7391'", "#7391\n", "/*+7391*/", "`a '7391'", "@'7391"]
+            }
         };
-        let common = [
-            "'''7391'",
-            "7391",
-            "-.7391e2",
-            "0x7391",
-            "x'7391'",
-            "-- 7391\n",
-            "'7391",
-            "/*7391",
-        ];
+        let common =
+            ["'''7391'", "7391", "-.7391e2", "0x7391", "x'7391'", "-- 7391\n", "'7391", "/*7391"];
         let tokens: Vec<_> = Lexer::new(text, syntax).collect();
         for plant in common.iter().chain(own) {
             let (head, tail) = text.split_at(tokens[rng.usize(..tokens.len())].offset);
@@ -167,10 +124,7 @@ fn quoted_text_is_one_token_under_every_mode() {
             let literal = quote_literal(&text, syntax.dialect);
             assert_eq!(shape(&format!("{literal} a"), syntax), "? a", "{literal}");
             let quoted = quote_identifier(&text, syntax.dialect);
-            assert_eq!(
-                Lexer::new(&quoted, syntax).next().unwrap().name().unwrap(),
-                text
-            );
+            assert_eq!(Lexer::new(&quoted, syntax).next().unwrap().name().unwrap(), text);
         }
     }
 }
@@ -192,10 +146,7 @@ fn huge_texts_are_read_to_the_end() {
                 assert!(shape(&text, syntax).len() <= 2 * text.len());
             }
         }
-        let rows = format!(
-            "INSERT INTO t VALUES {}(0, '')",
-            "(1, 'a'), ".repeat(100_000)
-        );
+        let rows = format!("INSERT INTO t VALUES {}(0, '')", "(1, 'a'), ".repeat(100_000));
         assert_eq!(shape(&rows, syntax), "INSERT INTO t VALUES (?, ?)");
     }
 }

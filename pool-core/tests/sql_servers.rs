@@ -4,11 +4,7 @@ use pool_core::sql::{Dialect, Effects, Syntax, quote_identifier, quote_literal};
 use pool_testkit::{Flavor, TestDb, on_each_server};
 
 fn dialect(flavor: Flavor) -> Dialect {
-    if flavor == Flavor::Postgres {
-        Dialect::Postgres
-    } else {
-        Dialect::MySql
-    }
+    if flavor == Flavor::Postgres { Dialect::Postgres } else { Dialect::MySql }
 }
 
 async fn column(db: &TestDb, sql: &str) -> Vec<String> {
@@ -24,18 +20,15 @@ async fn no_clean_text_reaches_a_function_named_like_a_keyword(flavor: Flavor) {
             "SELECT word FROM pg_get_keywords() WHERE word NOT IN (SELECT proname FROM pg_proc)",
             "RETURNS int",
         ),
-        Dialect::MySql => (
-            "SELECT lower(word) FROM information_schema.keywords",
-            "RETURNS int DETERMINISTIC",
-        ),
+        Dialect::MySql => {
+            ("SELECT lower(word) FROM information_schema.keywords", "RETURNS int DETERMINISTIC")
+        }
     };
     let mut names = column(&db, keywords).await;
     if dialect == Dialect::MySql {
         let list = include_str!("../src/sql/words/mysql_functions.txt");
-        let words = list
-            .lines()
-            .filter(|l| !l.starts_with(['#', '[']))
-            .flat_map(str::split_whitespace);
+        let words =
+            list.lines().filter(|l| !l.starts_with(['#', '['])).flat_map(str::split_whitespace);
         for word in words {
             // The text cannot tell a built-in of another make or version from a user's stand-in.
             let call = db.try_rows(&format!("SELECT {word}(1)")).await;
@@ -50,13 +43,9 @@ async fn no_clean_text_reaches_a_function_named_like_a_keyword(flavor: Flavor) {
     names.sort();
     names.dedup();
     let create = |name: &str| {
-        format!(
-            "CREATE FUNCTION {}(a int) {body} RETURN 7391;",
-            quote_identifier(name, dialect)
-        )
+        format!("CREATE FUNCTION {}(a int) {body} RETURN 7391;", quote_identifier(name, dialect))
     };
-    db.execute(&names.iter().map(|name| create(name)).collect::<String>())
-        .await;
+    db.execute(&names.iter().map(|name| create(name)).collect::<String>()).await;
     assert_eq!(column(&db, "SELECT mine(1)").await, ["7391"]);
 
     let mut missed = Vec::new();
@@ -86,14 +75,10 @@ async fn quoted_text_comes_back_unchanged_under_every_mode(flavor: Flavor) {
     let db = TestDb::new(flavor).await;
     let dialect = dialect(flavor);
     let modes = match dialect {
-        Dialect::Postgres => [
-            "standard_conforming_strings = on",
-            "standard_conforming_strings = off",
-        ],
-        Dialect::MySql => [
-            "sql_mode = ''",
-            "sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES'",
-        ],
+        Dialect::Postgres => {
+            ["standard_conforming_strings = on", "standard_conforming_strings = off"]
+        }
+        Dialect::MySql => ["sql_mode = ''", "sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES'"],
     };
     let texts = ["", "it's", "\\", "\\'; --", "\"`\n茶😀\\n"];
     let literals = texts.map(|text| quote_literal(text, dialect)).join(", ");
@@ -101,8 +86,7 @@ async fn quoted_text_comes_back_unchanged_under_every_mode(flavor: Flavor) {
         // PostgreSQL reads a whole text before it runs any of it, so the mode must come first.
         let select = format!("SELECT {literals}");
         let found = if dialect == Dialect::Postgres {
-            db.execute(&format!("ALTER DATABASE {} SET {mode}", db.name()))
-                .await;
+            db.execute(&format!("ALTER DATABASE {} SET {mode}", db.name())).await;
             column(&db, &select).await
         } else {
             column(&db, &format!("SET {mode}; {select}")).await

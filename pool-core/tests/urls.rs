@@ -67,10 +67,9 @@ fn gives(url: &str, result: &str) -> bool {
         "TLS, no fall-back to plain text" => {
             t().tls.mode == TlsMode::Require && t().tls.channel_binding == ChannelBinding::Require
         }
-        "error that lists the modes" => refused(
-            url,
-            &["disable, allow, prefer, require, verify-ca, verify-full"],
-        ),
+        "error that lists the modes" => {
+            refused(url, &["disable, allow, prefer, require, verify-ca, verify-full"])
+        }
         "search_path sales, also after a reset" => sales(),
         "two hosts, the writable one" => {
             t().to_string() == "localhost:5441,localhost:5442/shop"
@@ -117,9 +116,7 @@ fn gives(url: &str, result: &str) -> bool {
 }
 
 fn cases() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let lines = include_str!("cases/urls.tsv")
-        .lines()
-        .filter(|line| !line.starts_with('#'));
+    let lines = include_str!("cases/urls.tsv").lines().filter(|line| !line.starts_with('#'));
     lines.map(|line| {
         let (url, result) = line.split_once('\t').unwrap();
         (url.trim_end_matches(" (given to pool-postgres)"), result)
@@ -129,11 +126,7 @@ fn cases() -> impl Iterator<Item = (&'static str, &'static str)> {
 #[test]
 fn every_case_gives_its_stated_result() {
     for (url, result) in cases() {
-        assert!(
-            gives(url, result),
-            "{url}: wanted {result}, got {}",
-            shown(url)
-        );
+        assert!(gives(url, result), "{url}: wanted {result}, got {}", shown(url));
     }
 }
 
@@ -141,11 +134,7 @@ fn every_case_gives_its_stated_result() {
 fn a_pasted_url_gives_the_same_result_as_a_clean_one() {
     for (url, _) in cases() {
         let shouted = url
-            .replacen(
-                "postgres",
-                "POSTGRES",
-                usize::from(url.starts_with("postgres")),
-            )
+            .replacen("postgres", "POSTGRES", usize::from(url.starts_with("postgres")))
             .replace("jdbc:mysql", "JDBC:MySQL");
         for pasted in [
             format!("  {url}\r\n"),
@@ -164,16 +153,10 @@ fn a_pasted_url_gives_the_same_result_as_a_clean_one() {
 fn unescaped_characters_with_one_reading_stay_in_the_password() {
     for text in ["p@ss", "p#ss", "a:b", "100%", "a+b c", "a&b=c;d", "[é]"] {
         let target = ok(&format!("postgresql+asyncpg://app:{text}@db/shop"));
-        assert_eq!(
-            (password(&target), &*target.to_string()),
-            (text, "db:5432/shop")
-        );
+        assert_eq!((password(&target), &*target.to_string()), (text, "db:5432/shop"));
     }
     let azure = ok("jdbc:postgresql://db:5432/shop?user=me@db&password=p@s#s");
-    assert_eq!(
-        (azure.user.as_deref(), password(&azure)),
-        (Some("me@db"), "p@s#s")
-    );
+    assert_eq!((azure.user.as_deref(), password(&azure)), (Some("me@db"), "p@s#s"));
 }
 
 #[test]
@@ -192,10 +175,7 @@ fn bad_urls_are_refused_with_their_cause() {
         ("postgres://app:123/x?user=y@db", "percent-encode"),
         ("postgres://db?sslmode=require&sslmode=disable", "twice"),
         ("postgres://db?sslmode=disable&ssl=true", "disagree"),
-        (
-            "postgres://db?sslmode=require&sslrootcert=system",
-            "verify-full",
-        ),
+        ("postgres://db?sslmode=require&sslrootcert=system", "verify-full"),
         ("postgres://db?sslnegotiation=direct", "sslmode=require"),
         ("postgres://db?sslcert=ca.pem", "sslrootcert"),
         ("postgres://db?gssencmode=require", "`gssencmode`"),
@@ -209,10 +189,7 @@ fn bad_urls_are_refused_with_their_cause() {
         ("mysql://db?enable_cleartext_plugin=true", "unprotected"),
         ("mysql://db?characterEncoding=GBK", "UTF-8"),
         ("mysql://db?sessionVariables=a b=1", "system variables"),
-        (
-            "mysql://db?sessionVariables=@@global.x=1",
-            "system variables",
-        ),
+        ("mysql://db?sessionVariables=@@global.x=1", "system variables"),
         ("mysql://db?sessionVariables=a=x'y", "plain values"),
         (&"x".repeat(70_000), "64 KiB"),
     ] {
@@ -236,19 +213,10 @@ fn each_drivers_tls_switches_give_their_mode() {
         ),
         ("jdbc:mysql://db?useSSL=true", Require),
         ("jdbc:mysql://db?useSSL=true&requireSSL=false", Prefer),
-        (
-            "jdbc:mysql://db?verifyServerCertificate=true&useSSL=true",
-            VerifyCa,
-        ),
-        (
-            "jdbc:mysql://db?verifyServerCertificate=false&useSSL=false",
-            Disable,
-        ),
+        ("jdbc:mysql://db?verifyServerCertificate=true&useSSL=true", VerifyCa),
+        ("jdbc:mysql://db?verifyServerCertificate=false&useSSL=false", Disable),
         ("mysql://db?require_ssl=true", VerifyFull),
-        (
-            "mysql://db?require_ssl=true&verify_identity=false",
-            VerifyCa,
-        ),
+        ("mysql://db?require_ssl=true&verify_identity=false", VerifyCa),
         ("mysql://db?ssl-ca=ca.pem", VerifyCa),
         ("mysql://db?ssl-mode=REQUIRED&ssl-ca=ca.pem", Require),
         (r#"mysql://db?ssl={"rejectUnauthorized":true}"#, VerifyFull),
@@ -263,19 +231,13 @@ fn hosts_ports_and_addresses_pair_up() {
     assert_eq!(target.to_string(), "a:6432,b:6432");
     assert_eq!(target.role, ServerRole::Writable);
     assert!(matches!(target.hosts[1], Host::Tcp { address: Some(ip), .. } if ip.is_ipv6()));
-    assert_eq!(
-        ok("jdbc:postgresql:shop").to_string(),
-        "localhost:5432/shop"
-    );
+    assert_eq!(ok("jdbc:postgresql:shop").to_string(), "localhost:5432/shop");
     assert_eq!(
         ok("jdbc:postgresql://a,b/?targetServerType=preferSecondary").role,
         ServerRole::PreferReadOnly
     );
     assert!(ok("jdbc:mysql:loadbalance://a,b/shop").load_balance);
-    assert!(noted(
-        &ok("postgres://localhost/shop?host=/cloudsql/a:b:c"),
-        "replaces the host"
-    ));
+    assert!(noted(&ok("postgres://localhost/shop?host=/cloudsql/a:b:c"), "replaces the host"));
 }
 
 #[test]
@@ -301,10 +263,7 @@ fn javas_time_zone_reaches_the_session_only_when_forced() {
     let target = ok("jdbc:mysql://db?serverTimezone=UTC");
     assert!(target.mysql.session_variables.is_empty() && noted(&target, "serverTimezone"));
     let target = ok("jdbc:mysql://db?serverTimezone=UTC&forceConnectionTimeZoneToSession=true");
-    assert_eq!(
-        target.mysql.session_variables,
-        [("time_zone".into(), "+00:00".into())]
-    );
+    assert_eq!(target.mysql.session_variables, [("time_zone".into(), "+00:00".into())]);
 }
 
 #[test]
@@ -315,11 +274,7 @@ fn timeouts_are_read_in_their_own_drivers_unit() {
         "mysql://db?timeout=3s",
         "jdbc:postgresql://db/?connectTimeout=3&loginTimeout=9",
     ] {
-        assert_eq!(
-            ok(url).connect_timeout,
-            Some(Duration::from_secs(3)),
-            "{url}"
-        );
+        assert_eq!(ok(url).connect_timeout, Some(Duration::from_secs(3)), "{url}");
     }
 }
 
@@ -339,33 +294,16 @@ fn db_types_come_from_prefixes_and_names() {
         assert_eq!(DbType::from_url(url), Some(name.parse().unwrap()), "{url}");
     }
     assert_eq!(DbType::from_url("jdbc:mysqlish://db"), None);
-    assert_eq!(
-        "Redshift".parse::<DbType>().unwrap().protocol(),
-        Some(Protocol::Postgres)
-    );
-    assert!(
-        "mariabd"
-            .parse::<DbType>()
-            .unwrap_err()
-            .to_string()
-            .contains("`mariadb`")
-    );
+    assert_eq!("Redshift".parse::<DbType>().unwrap().protocol(), Some(Protocol::Postgres));
+    assert!("mariabd".parse::<DbType>().unwrap_err().to_string().contains("`mariadb`"));
     let db_type: DbType = serde_json::from_str(r#""postgres""#).unwrap();
     assert_eq!(serde_json::to_string(&db_type).unwrap(), r#""postgresql""#);
 }
 
 #[test]
 fn a_secret_of_the_wrong_type_is_not_repeated() {
-    assert_eq!(
-        serde_json::from_str::<Secret>(r#""x""#).unwrap().expose(),
-        "x"
-    );
-    assert!(
-        !serde_json::from_str::<Secret>("987654")
-            .unwrap_err()
-            .to_string()
-            .contains("987654")
-    );
+    assert_eq!(serde_json::from_str::<Secret>(r#""x""#).unwrap().expose(), "x");
+    assert!(!serde_json::from_str::<Secret>("987654").unwrap_err().to_string().contains("987654"));
 }
 
 #[test]
@@ -379,10 +317,7 @@ fn pg_variables_fill_only_what_the_url_leaves_out() {
             ("PGSSLMODE", "disable"),
         ];
         url_from_env(|name| {
-            variables
-                .iter()
-                .find(|(key, _)| *key == name)
-                .map(|(_, value)| value.to_string())
+            variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
         })
         .unwrap()
     };
@@ -393,26 +328,16 @@ fn pg_variables_fill_only_what_the_url_leaves_out() {
         ("jdbc:postgresql:shop", "env:6000/shop"),
     ] {
         let target = ok(&from(url));
-        assert_eq!(
-            (&*target.to_string(), password(&target)),
-            (place, "a'\\ &+@%")
-        );
+        assert_eq!((&*target.to_string(), password(&target)), (place, "a'\\ &+@%"));
     }
     for complete in ["postgres://app:pw@db:1/shop?ssl=true", "mysql://db/shop"] {
         assert_eq!(from(complete), complete);
     }
-    assert!(
-        url_from_env(|_| None)
-            .unwrap_err()
-            .to_string()
-            .contains("DATABASE_URL")
-    );
+    assert!(url_from_env(|_| None).unwrap_err().to_string().contains("DATABASE_URL"));
 }
 
 fn jumble(rng: &mut fastrand::Rng, pieces: &[&str]) -> String {
-    (0..rng.usize(1..8))
-        .map(|_| pieces[rng.usize(..pieces.len())])
-        .collect()
+    (0..rng.usize(1..8)).map(|_| pieces[rng.usize(..pieces.len())]).collect()
 }
 
 #[test]
@@ -437,10 +362,7 @@ fn no_part_of_an_unescaped_password_is_ever_shown() {
             format!("host=db password='{text}'"),
         ] {
             let shown = shown(&url);
-            assert!(
-                !shown.contains("zqx") && !shown.contains("7919"),
-                "{url}: {shown}"
-            );
+            assert!(!shown.contains("zqx") && !shown.contains("7919"), "{url}: {shown}");
         }
     }
 }
@@ -476,13 +398,7 @@ fn a_mangled_url_gives_an_error_or_a_host_and_never_a_panic() {
     for _ in 0..20_000 {
         let mut url = urls[rng.usize(..urls.len())].to_owned();
         let start = rng.usize(..=url.len());
-        url.replace_range(
-            start..rng.usize(start..=url.len()),
-            &jumble(&mut rng, &pieces),
-        );
-        assert!(
-            parse(&url).map_or(true, |target| !target.hosts.is_empty()),
-            "{url}"
-        );
+        url.replace_range(start..rng.usize(start..=url.len()), &jumble(&mut rng, &pieces));
+        assert!(parse(&url).map_or(true, |target| !target.hosts.is_empty()), "{url}");
     }
 }

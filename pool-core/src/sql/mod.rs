@@ -47,10 +47,6 @@ impl Syntax {
     /// The server's defaults.
     pub const fn new(dialect: Dialect) -> Self {
         let mysql = matches!(dialect, Dialect::MySql);
-        Self {
-            dialect,
-            backslash_escapes: mysql,
-            ansi_quotes: !mysql,
-        }
+        Self { dialect, backslash_escapes: mysql, ansi_quotes: !mysql }
     }
 }

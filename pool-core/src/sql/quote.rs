@@ -24,10 +24,7 @@ pub fn quote_literal(text: &str, dialect: Dialect) -> String {
     }
     match dialect {
         Dialect::Postgres => {
-            format!(
-                "E'{}'",
-                doubled().replace('\\', r"\\").replace('\0', r"\000")
-            )
+            format!("E'{}'", doubled().replace('\\', r"\\").replace('\0', r"\000"))
         }
         Dialect::MySql => {
             let mut literal = String::from("_utf8mb4 X'");

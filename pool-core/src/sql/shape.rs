@@ -111,10 +111,7 @@ impl Writer<'_, '_> {
             }
             TokenKind::Semicolon if index == 0 || previous.kind == TokenKind::Semicolon => {}
             TokenKind::Semicolon => {
-                self.level = Level {
-                    first_item: self.items.len(),
-                    ..Level::default()
-                };
+                self.level = Level { first_item: self.items.len(), ..Level::default() };
                 self.attach(";");
             }
             _ => self.push(token.text),
@@ -151,13 +148,9 @@ impl Writer<'_, '_> {
     /// MySQL's `_utf8mb4'..'` is one literal.
     fn is_introducer(&self, index: usize) -> bool {
         self.dialect == Dialect::MySql
-            && matches!(
-                self.tokens.at(index + 1).kind,
-                TokenKind::String | TokenKind::Number
-            )
-            && self.tokens[index].is_any_word(&[
-                "_binary", "_utf8", "_utf8mb3", "_utf8mb4", "_latin1", "_ascii",
-            ])
+            && matches!(self.tokens.at(index + 1).kind, TokenKind::String | TokenKind::Number)
+            && self.tokens[index]
+                .is_any_word(&["_binary", "_utf8", "_utf8mb3", "_utf8mb4", "_latin1", "_ascii"])
     }
 
     fn word(&mut self, index: usize) {
@@ -265,11 +258,8 @@ impl Writer<'_, '_> {
         match token.text.find(['\'', '"', '`']) {
             Some(quote) => {
                 self.push_mut(&token.text[..quote]).make_ascii_lowercase();
-                let rest = Token {
-                    kind: TokenKind::QuotedName,
-                    text: &token.text[quote..],
-                    ..*token
-                };
+                let rest =
+                    Token { kind: TokenKind::QuotedName, text: &token.text[quote..], ..*token };
                 let name = rest.name().filter(|_| rest.text.starts_with('`'));
                 self.attach(if name.is_some() { rest.text } else { "?" });
             }

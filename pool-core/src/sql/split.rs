@@ -13,9 +13,7 @@ pub fn split_statements<'t, 'a>(
     dialect: Dialect,
 ) -> impl Iterator<Item = &'t [Token<'a>]> {
     std::iter::from_fn(move || {
-        tokens = &tokens[tokens
-            .iter()
-            .position(|token| token.kind != TokenKind::Semicolon)?..];
+        tokens = &tokens[tokens.iter().position(|token| token.kind != TokenKind::Semicolon)?..];
         let end = match dialect {
             Dialect::Postgres => postgres_end(tokens),
             Dialect::MySql => mysql_end(tokens),
@@ -48,10 +46,7 @@ pub(super) fn object_kind(tokens: &[Token<'_>]) -> usize {
 }
 
 fn next_semicolon(tokens: &[Token<'_>], from: usize) -> usize {
-    let found = tokens
-        .from(from)
-        .iter()
-        .position(|token| token.kind == TokenKind::Semicolon);
+    let found = tokens.from(from).iter().position(|token| token.kind == TokenKind::Semicolon);
     found.map_or(tokens.len(), |at| from + at)
 }
 
@@ -60,10 +55,7 @@ fn postgres_end(tokens: &[Token<'_>]) -> usize {
         return next_semicolon(tokens, 0);
     }
     let kind = tokens.at(object_kind(tokens));
-    let (rule, routine) = (
-        kind.is_word("rule"),
-        kind.is_any_word(&["function", "procedure"]),
-    );
+    let (rule, routine) = (kind.is_word("rule"), kind.is_any_word(&["function", "procedure"]));
     let (mut depth, mut in_body) = (0_usize, false);
     for (index, token) in tokens.iter().enumerate() {
         match token.kind {
@@ -114,9 +106,8 @@ fn mysql_body_start(head: &[Token<'_>]) -> Option<usize> {
         return Some(find(kind, &|at| head[at].is_word("do") && !is_name(at))? + 1);
     }
     if head.at(kind).is_word("trigger") {
-        let body = find(kind, &|at| {
-            head[at].is_word("each") && head.at(at + 1).is_word("row")
-        })? + 2;
+        let body =
+            find(kind, &|at| head[at].is_word("each") && head.at(at + 1).is_word("row"))? + 2;
         let ordered = head.at(body).is_any_word(&["follows", "precedes"]);
         return Some(if ordered { body + 2 } else { body });
     }
@@ -154,27 +145,17 @@ fn mysql_body_end(tokens: &[Token<'_>], mut index: usize) -> usize {
             index += 2;
         } else if token.is_any_word(&["begin", "loop", "repeat"]) {
             depth += 1;
-            index += if tokens.at(index + 1).is_word("not") {
-                3
-            } else {
-                1
-            };
+            index += if tokens.at(index + 1).is_word("not") { 3 } else { 1 };
         } else if token.is_any_word(&["if", "case", "while", "for"]) {
             depth += 1;
-            let keyword = if token.is_any_word(&["if", "case"]) {
-                "then"
-            } else {
-                "do"
-            };
+            let keyword = if token.is_any_word(&["if", "case"]) { "then" } else { "do" };
             index = after_condition(tokens, index + 1, keyword);
         } else if token.is_any_word(&["elseif", "when"]) {
             index = after_condition(tokens, index + 1, "then");
         } else if token.is_word("else") {
             index += 1;
         } else if token.is_word("declare")
-            && tokens
-                .at(index + 1)
-                .is_any_word(&["continue", "exit", "undo"])
+            && tokens.at(index + 1).is_any_word(&["continue", "exit", "undo"])
         {
             index = after_handler_conditions(tokens, index + 4);
         } else {
@@ -209,11 +190,7 @@ fn after_condition(tokens: &[Token<'_>], from: usize, keyword: &str) -> usize {
 fn after_handler_conditions(tokens: &[Token<'_>], mut index: usize) -> usize {
     loop {
         index += usize::from(tokens.at(index).is_any_word(&["not", "sqlstate"]));
-        index += if tokens.at(index + 1).kind == TokenKind::String {
-            2
-        } else {
-            1
-        };
+        index += if tokens.at(index + 1).kind == TokenKind::String { 2 } else { 1 };
         if tokens.at(index).kind != TokenKind::Comma {
             return index;
         }

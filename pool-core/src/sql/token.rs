@@ -99,8 +99,7 @@ impl<'a> Token<'a> {
 
     /// Whether it spells `name`, quoted or not, in any case.
     pub(super) fn is_name(&self, name: &str) -> bool {
-        self.name()
-            .is_some_and(|own| own.eq_ignore_ascii_case(name))
+        self.name().is_some_and(|own| own.eq_ignore_ascii_case(name))
     }
 
     /// Whether `next` follows with nothing in between.
@@ -111,22 +110,12 @@ impl<'a> Token<'a> {
 
 impl fmt::Debug for Token<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:?}({}..{})",
-            self.kind,
-            self.offset,
-            self.offset + self.text.len()
-        )
+        write!(f, "{:?}({}..{})", self.kind, self.offset, self.offset + self.text.len())
     }
 }
 
 fn unquote(text: &str) -> Option<Cow<'_, str>> {
-    let (quote, doubled) = if text.starts_with('`') {
-        ("`", "``")
-    } else {
-        ("\"", "\"\"")
-    };
+    let (quote, doubled) = if text.starts_with('`') { ("`", "``") } else { ("\"", "\"\"") };
     let inner = text.strip_prefix(quote)?.strip_suffix(quote)?;
     if !inner.contains(quote) {
         return Some(inner.into());
@@ -179,11 +168,7 @@ pub(super) trait Tokens<'a> {
 impl<'a> Tokens<'a> for [Token<'a>] {
     #[inline]
     fn at(&self, index: usize) -> &Token<'a> {
-        self.get(index).unwrap_or(&Token {
-            kind: TokenKind::Space,
-            text: "",
-            offset: 0,
-        })
+        self.get(index).unwrap_or(&Token { kind: TokenKind::Space, text: "", offset: 0 })
     }
 
     fn from(&self, index: usize) -> &Self {
@@ -191,7 +176,6 @@ impl<'a> Tokens<'a> for [Token<'a>] {
     }
 
     fn has_phrase(&self, words: &[&str]) -> bool {
-        self.windows(words.len())
-            .any(|run| run.iter().zip(words).all(|(t, w)| t.is_word(w)))
+        self.windows(words.len()).any(|run| run.iter().zip(words).all(|(t, w)| t.is_word(w)))
     }
 }

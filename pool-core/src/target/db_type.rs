@@ -43,24 +43,15 @@ pub struct DbType {
 }
 
 const fn postgres(name: &'static str) -> DbType {
-    DbType {
-        name,
-        protocol: Some(Protocol::Postgres),
-    }
+    DbType { name, protocol: Some(Protocol::Postgres) }
 }
 
 const fn mysql(name: &'static str) -> DbType {
-    DbType {
-        name,
-        protocol: Some(Protocol::MySql),
-    }
+    DbType { name, protocol: Some(Protocol::MySql) }
 }
 
 const fn other(name: &'static str) -> DbType {
-    DbType {
-        name,
-        protocol: None,
-    }
+    DbType { name, protocol: None }
 }
 
 /// Every type, with the URL schemes that select it. The longest matching scheme wins.
@@ -69,10 +60,7 @@ pub(super) const TYPES: &[(DbType, &[&str])] = &[
     (postgres("edb"), &["edb"]),
     (postgres("polardb2"), &["polardb2"]),
     (DbType::POLARDB, &["polardb"]),
-    (
-        postgres("greenplum"),
-        &["pivotal:greenplum", "datadirect:greenplum"],
-    ),
+    (postgres("greenplum"), &["pivotal:greenplum", "datadirect:greenplum"]),
     (postgres("gaussdb"), &["opengauss", "gaussdb", "dws:iam"]),
     (postgres("kingbase"), &["kingbase", "kingbase8"]),
     (postgres("highgo"), &["highgo"]),
@@ -190,12 +178,10 @@ impl FromStr for DbType {
             return Ok(Self::POSTGRESQL);
         }
         let all = || TYPES.iter().map(|(db_type, _)| *db_type);
-        all()
-            .find(|known| known.name.eq_ignore_ascii_case(name))
-            .ok_or_else(|| UnknownDbType {
-                typed: is_name(name).then(|| name.to_owned()),
-                nearest: nearest(name, all().map(Self::name)),
-            })
+        all().find(|known| known.name.eq_ignore_ascii_case(name)).ok_or_else(|| UnknownDbType {
+            typed: is_name(name).then(|| name.to_owned()),
+            nearest: nearest(name, all().map(Self::name)),
+        })
     }
 }
 
@@ -219,9 +205,7 @@ impl Serialize for DbType {
 
 impl<'de> Deserialize<'de> for DbType {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?
-            .parse()
-            .map_err(de::Error::custom)
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 

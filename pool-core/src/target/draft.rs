@@ -50,10 +50,7 @@ impl Draft {
                 connect_timeout: None,
                 tcp: Default::default(),
                 postgres: Default::default(),
-                mysql: MySqlSettings {
-                    found_rows,
-                    ..Default::default()
-                },
+                mysql: MySqlSettings { found_rows, ..Default::default() },
                 notes: [wrapper, variant, mode].into_iter().flatten().collect(),
             },
             protocol,
@@ -65,9 +62,7 @@ impl Draft {
             options: Vec::new(),
             java_time_zone: None,
             force_java_time_zone: false,
-            srv: scheme
-                .variant
-                .is_some_and(|variant| variant.eq_ignore_ascii_case("srv")),
+            srv: scheme.variant.is_some_and(|variant| variant.eq_ignore_ascii_case("srv")),
         }
     }
 
@@ -78,10 +73,8 @@ impl Draft {
         super::params::settle_java_time_zone(&mut self)?;
         let mut target = self.target;
         target.hosts =
-            self.hosts
-                .resolve(&parts.hosts, self.protocol, self.form, &mut target.notes)?;
-        self.tls
-            .settle(&mut target.tls, self.protocol, &mut target.notes)?;
+            self.hosts.resolve(&parts.hosts, self.protocol, self.form, &mut target.notes)?;
+        self.tls.settle(&mut target.tls, self.protocol, &mut target.notes)?;
         target.role = self.role.unwrap_or(if target.hosts.len() > 1 {
             ServerRole::Writable
         } else {
@@ -89,10 +82,7 @@ impl Draft {
         });
         target.postgres.options = (!self.options.is_empty()).then(|| self.options.join(" "));
 
-        let over_tcp = target
-            .hosts
-            .iter()
-            .any(|host| matches!(host, Host::Tcp { .. }));
+        let over_tcp = target.hosts.iter().any(|host| matches!(host, Host::Tcp { .. }));
         if target.mysql.cleartext_plugin && over_tcp && !target.tls.mode.is_required() {
             refuse!(
                 "`enable_cleartext_plugin` would send the password unprotected: add ssl-mode=REQUIRED or stronger"

@@ -59,16 +59,10 @@ pub fn url_from_env(get: impl Fn(&str) -> Option<String>) -> Result<String, UrlE
             continue;
         }
         url += &if scheme.form == Form::KeyValue {
-            format!(
-                " {name}='{}'",
-                value.replace('\\', r"\\").replace('\'', r"\'")
-            )
+            format!(" {name}='{}'", value.replace('\\', r"\\").replace('\'', r"\'"))
         } else {
             let separator = if url.contains('?') { '&' } else { '?' };
-            format!(
-                "{separator}{name}={}",
-                utf8_percent_encode(value, NON_ALPHANUMERIC)
-            )
+            format!("{separator}{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
         };
     }
     if given.is_none() && url == scheme.url {

@@ -31,15 +31,11 @@ pub(super) use refuse;
 /// Whether `text` is shaped like a name, and so is fit to be quoted in a message.
 pub(super) fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len())
-        && text
-            .bytes()
-            .all(|b| b.is_ascii_alphanumeric() || b"_-.".contains(&b))
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-.".contains(&b))
 }
 
 /// The known name with the fewest edits from `typed`.
 pub(super) fn nearest(typed: &str, known: impl Iterator<Item = &'static str>) -> &'static str {
     let typed = typed.chars().take(64).collect::<String>().to_lowercase();
-    known
-        .min_by_key(|name| strsim::osa_distance(&typed, &name.to_lowercase()))
-        .unwrap_or_default()
+    known.min_by_key(|name| strsim::osa_distance(&typed, &name.to_lowercase())).unwrap_or_default()
 }

@@ -9,11 +9,8 @@ use super::error::{UrlError, refuse};
 use super::scheme::Form;
 
 /// Where packaged PostgreSQL servers put their socket.
-const DEFAULT_SOCKET_FOLDER: &str = if cfg!(target_os = "linux") {
-    "/var/run/postgresql"
-} else {
-    "/tmp"
-};
+const DEFAULT_SOCKET_FOLDER: &str =
+    if cfg!(target_os = "linux") { "/var/run/postgresql" } else { "/tmp" };
 
 /// One server's address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,22 +57,17 @@ impl HostLists {
     ) -> Result<Vec<Host>, UrlError> {
         let (names, ports): (Vec<_>, Vec<_>) = authority.iter().cloned().unzip();
         // Checked even if replaced: a bad port is the sign of a password cut short.
-        ports
-            .iter()
-            .try_for_each(|port| parse_port(port, protocol).map(drop))?;
-        for (list, written, what) in [
-            (&mut self.names, names, "host"),
-            (&mut self.ports, ports, "port"),
-        ] {
+        ports.iter().try_for_each(|port| parse_port(port, protocol).map(drop))?;
+        for (list, written, what) in
+            [(&mut self.names, names, "host"), (&mut self.ports, ports, "port")]
+        {
             if written.iter().all(String::is_empty) {
                 continue;
             }
             if list.is_empty() {
                 *list = written;
             } else if *list != written {
-                notes.push(format!(
-                    "a parameter replaces the {what} written after the URL's //"
-                ));
+                notes.push(format!("a parameter replaces the {what} written after the URL's //"));
             }
         }
         let count = self.names.len().max(self.addresses.len()).max(1);
@@ -128,10 +120,7 @@ fn host(
         "" if !address.is_empty() => address,
         "" if postgres && form != Form::Jdbc && cfg!(unix) => DEFAULT_SOCKET_FOLDER,
         "" => "localhost",
-        _ => name
-            .strip_prefix('[')
-            .and_then(|inner| inner.strip_suffix(']'))
-            .unwrap_or(name),
+        _ => name.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(name),
     };
     if name.starts_with('/') {
         if !address.is_empty() {
@@ -143,19 +132,13 @@ fn host(
         }
         return Ok(Host::Unix(path));
     }
-    let is_dns_name = !name.is_empty()
-        && name
-            .bytes()
-            .all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
+    let is_dns_name =
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
     if !is_dns_name && name.parse::<Ipv6Addr>().is_err() {
         refuse!("a host in the URL is not a host name, an IP address or an absolute socket path");
     }
     let Ok(address) = (!address.is_empty()).then(|| address.parse()).transpose() else {
         refuse!("`hostaddr` must be an IP address");
     };
-    Ok(Host::Tcp {
-        name: name.to_owned(),
-        address,
-        port,
-    })
+    Ok(Host::Tcp { name: name.to_owned(), address, port })
 }

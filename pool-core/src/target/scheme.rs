@@ -8,14 +8,8 @@ const MAX_LENGTH: usize = 64 * 1024;
 
 /// What comes along when a URL is copied from a shell script or a provider's dashboard.
 const PASTED_PREFIXES: &[&str] = &["export ", "DATABASE_URL=", "psql "];
-const QUOTES: &[(char, char)] = &[
-    ('"', '"'),
-    ('\'', '\''),
-    ('`', '`'),
-    ('“', '”'),
-    ('‘', '’'),
-    ('<', '>'),
-];
+const QUOTES: &[(char, char)] =
+    &[('"', '"'), ('\'', '\''), ('`', '`'), ('“', '”'), ('‘', '’'), ('<', '>')];
 /// Java drivers that wrap another one.
 const WRAPPERS: &[&str] = &["log4jdbc:", "p6spy:", "aws-wrapper:", "otel:"];
 
@@ -59,11 +53,7 @@ impl<'a> Scheme<'a> {
         if is_key_value(url) {
             return Ok(scheme);
         }
-        scheme.form = if scheme.skip("jdbc:") {
-            Form::Jdbc
-        } else {
-            Form::Native
-        };
+        scheme.form = if scheme.skip("jdbc:") { Form::Jdbc } else { Form::Native };
         while let Some(wrapper) = WRAPPERS.iter().find(|wrapper| scheme.skip(wrapper)) {
             scheme.wrapper = Some(wrapper);
         }
@@ -78,9 +68,7 @@ impl<'a> Scheme<'a> {
     }
 
     fn skip(&mut self, prefix: &str) -> bool {
-        strip_prefix(self.rest, prefix)
-            .map(|rest| self.rest = rest)
-            .is_some()
+        strip_prefix(self.rest, prefix).map(|rest| self.rest = rest).is_some()
     }
 
     fn take_product(&mut self) -> Option<DbType> {
@@ -103,12 +91,9 @@ pub(super) fn unwrap_pasted(mut text: &str) -> &str {
     loop {
         text =
             text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
-        let unprefixed = PASTED_PREFIXES
-            .iter()
-            .find_map(|prefix| strip_prefix(text, prefix));
-        let unquoted = QUOTES
-            .iter()
-            .find_map(|&(open, close)| text.strip_prefix(open)?.strip_suffix(close));
+        let unprefixed = PASTED_PREFIXES.iter().find_map(|prefix| strip_prefix(text, prefix));
+        let unquoted =
+            QUOTES.iter().find_map(|&(open, close)| text.strip_prefix(open)?.strip_suffix(close));
         match unprefixed.or(unquoted) {
             Some(inner) => text = inner,
             None => return text,
@@ -123,9 +108,7 @@ fn is_key_value(text: &str) -> bool {
     // `Server=db;Database=shop` is .NET's form, whose product cannot be told.
     let value = tail.split(char::is_whitespace).next().unwrap_or_default();
     let semicolons = !value.starts_with('\'')
-        && value
-            .split_once(';')
-            .is_some_and(|(_, next)| next.contains('='));
+        && value.split_once(';').is_some_and(|(_, next)| next.contains('='));
     is_name(key.trim_end()) && !semicolons
 }
 

@@ -52,10 +52,7 @@ pub(super) struct Parameter {
 
 pub(super) fn split(scheme: &Scheme<'_>) -> Result<Parts, UrlError> {
     let mut parts = match scheme.form {
-        Form::KeyValue => Parts {
-            parameters: key_values(scheme.rest)?,
-            ..Parts::default()
-        },
+        Form::KeyValue => Parts { parameters: key_values(scheme.rest)?, ..Parts::default() },
         Form::Native | Form::Jdbc => url(scheme)?,
     };
     let mut after_password = false;
@@ -68,10 +65,7 @@ pub(super) fn split(scheme: &Scheme<'_>) -> Result<Parts, UrlError> {
         }
     }
     let host_names = parts.hosts.iter().map(|(name, _)| name);
-    host_names
-        .chain(&parts.user)
-        .chain(&parts.database)
-        .try_for_each(|text| check_public(text))?;
+    host_names.chain(&parts.user).chain(&parts.database).try_for_each(|text| check_public(text))?;
     Ok(parts)
 }
 
@@ -104,10 +98,8 @@ fn url(scheme: &Scheme<'_>) -> Result<Parts, UrlError> {
     let mut parts = Parts::default();
     let mut rest = scheme.rest;
     if scheme.db_type.protocol() == Some(Protocol::MySql) {
-        parts.jdbc_mode = JDBC_MODES
-            .iter()
-            .copied()
-            .find(|(mode, _)| strip_prefix(rest, mode).is_some());
+        parts.jdbc_mode =
+            JDBC_MODES.iter().copied().find(|(mode, _)| strip_prefix(rest, mode).is_some());
         rest = &rest[parts.jdbc_mode.map_or(0, |(mode, _)| mode.len())..];
     }
     let (location, query) = cut(rest, '?');
@@ -130,10 +122,7 @@ fn url(scheme: &Scheme<'_>) -> Result<Parts, UrlError> {
 
     let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = cut(login, ':');
-    if [hosts, path]
-        .iter()
-        .any(|part| part.contains([';', '&', '=']))
-    {
+    if [hosts, path].iter().any(|part| part.contains([';', '&', '='])) {
         refuse!(
             "the URL's host or database holds ;, & or =: write host:port/database?name=value&name=value, and {ENCODE}"
         );
@@ -149,10 +138,7 @@ fn url(scheme: &Scheme<'_>) -> Result<Parts, UrlError> {
     parts.password = optional(password)?.map(Secret::from);
     parts.database = optional(path)?;
     if !hosts.is_empty() {
-        parts.hosts = hosts
-            .split(',')
-            .map(host_and_port)
-            .collect::<Result<_, _>>()?;
+        parts.hosts = hosts.split(',').map(host_and_port).collect::<Result<_, _>>()?;
     }
     Ok(parts)
 }
@@ -169,10 +155,7 @@ fn cut(text: &str, separator: char) -> (&str, &str) {
 
 fn host_and_port(text: &str) -> Result<(String, String), UrlError> {
     let text = text.trim();
-    let (name, port) = match text
-        .strip_prefix('[')
-        .and_then(|inner| inner.split_once(']'))
-    {
+    let (name, port) = match text.strip_prefix('[').and_then(|inner| inner.split_once(']')) {
         Some((address, "")) => (address, ""),
         Some((address, tail)) if tail.starts_with(':') => (address, &tail[1..]),
         _ => cut(text, ':'),
@@ -187,10 +170,7 @@ fn host_and_port(text: &str) -> Result<(String, String), UrlError> {
 
 fn query_parameters(query: &str, scheme: &Scheme<'_>) -> Result<Vec<Parameter>, UrlError> {
     let pairs = || {
-        query
-            .split('&')
-            .map(|pair| pair.trim_start_matches("amp;"))
-            .filter(|pair| !pair.is_empty())
+        query.split('&').map(|pair| pair.trim_start_matches("amp;")).filter(|pair| !pair.is_empty())
     };
     let may_hold_at =
         |name: &str| is_password(name) || MAY_HOLD_AT.contains(&&*name.to_ascii_lowercase());
@@ -222,16 +202,8 @@ fn query_parameters(query: &str, scheme: &Scheme<'_>) -> Result<Vec<Parameter>, 
         // pgjdbc reads + as a space, and form encoders write the space after -c that way.
         let plus_is_space = (jdbc && scheme.db_type.protocol() == Some(Protocol::Postgres))
             || (name == "options" && value.starts_with("-c+"));
-        let value = if plus_is_space {
-            decode(&value.replace('+', " "))?
-        } else {
-            decode(value)?
-        };
-        Ok(Parameter {
-            name: decode(name.trim())?,
-            value,
-            may_be_secret,
-        })
+        let value = if plus_is_space { decode(&value.replace('+', " "))? } else { decode(value)? };
+        Ok(Parameter { name: decode(name.trim())?, value, may_be_secret })
     };
     pairs().enumerate().map(parameter).collect()
 }
@@ -257,9 +229,8 @@ fn key_values(mut rest: &str) -> Result<Vec<Parameter>, UrlError> {
     let mut parameters = Vec::new();
     while !rest.is_empty() {
         let number = parameters.len() + 1;
-        let Some((name, tail)) = rest
-            .split_once('=')
-            .filter(|(name, _)| !name.trim_end().contains(char::is_whitespace))
+        let Some((name, tail)) =
+            rest.split_once('=').filter(|(name, _)| !name.trim_end().contains(char::is_whitespace))
         else {
             refuse!(
                 "item {number} of the connection string is not key=value: put a value with spaces in single quotes"

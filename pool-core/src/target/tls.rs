@@ -96,11 +96,8 @@ impl TlsWishes {
         if on {
             self.at_least = self.at_least.max(Some(level));
         } else {
-            let below = if level == TlsMode::VerifyFull {
-                TlsMode::VerifyCa
-            } else {
-                TlsMode::Require
-            };
+            let below =
+                if level == TlsMode::VerifyFull { TlsMode::VerifyCa } else { TlsMode::Require };
             self.at_most = Some(self.at_most.map_or(below, |most| most.min(below)));
         }
     }
@@ -130,17 +127,12 @@ impl TlsWishes {
             if implies_check && self.at_most != Some(TlsMode::Require) {
                 tls.mode = TlsMode::VerifyCa;
             } else {
-                notes.push(format!(
-                    "the root certificate has no effect with TLS mode {}",
-                    tls.mode
-                ));
+                notes
+                    .push(format!("the root certificate has no effect with TLS mode {}", tls.mode));
             }
         }
         if !self.switches.is_empty() || self.optional || self.at_least.or(self.at_most).is_some() {
-            notes.push(format!(
-                "the URL's TLS switches are translated to sslmode={}",
-                tls.mode
-            ));
+            notes.push(format!("the URL's TLS switches are translated to sslmode={}", tls.mode));
         }
         if tls.client_cert.is_some() != tls.client_key.is_some() {
             refuse!(

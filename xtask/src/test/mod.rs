@@ -15,9 +15,7 @@ pub(crate) fn run() -> Result<()> {
     let mut summary = Summary::default();
     summary.step("rustfmt", || cargo::run(&mut cargo("fmt --all --check")));
     summary.step("clippy", || {
-        cargo::run(&mut cargo(
-            "clippy --workspace --all-targets --all-features -- -D warnings",
-        ))
+        cargo::run(&mut cargo("clippy --workspace --all-targets --all-features -- -D warnings"))
     });
     summary.step("docs", || {
         let mut command = cargo("doc --workspace --all-features --no-deps");
@@ -71,9 +69,7 @@ fn listed_tests(list: &str) -> impl Iterator<Item = &str> {
 /// The kit's macros end each test's name with its flavor.
 fn tests_needing<'a>(flavors: &[Flavor], list: &'a str) -> Vec<&'a str> {
     let needs = |test: &str, flavor| test.ends_with(&format!("::{flavor}"));
-    listed_tests(list)
-        .filter(|test| flavors.iter().any(|flavor| needs(test, flavor)))
-        .collect()
+    listed_tests(list).filter(|test| flavors.iter().any(|flavor| needs(test, flavor))).collect()
 }
 
 #[cfg(test)]

@@ -16,11 +16,7 @@ impl Summary {
         eprintln!("==> {name}");
         let started = Instant::now();
         match step() {
-            Ok(()) => self.add(
-                name,
-                "ok",
-                &format!("{:.1} s", started.elapsed().as_secs_f32()),
-            ),
+            Ok(()) => self.add(name, "ok", &format!("{:.1} s", started.elapsed().as_secs_f32())),
             Err(error) => {
                 self.add(name, "FAILED", &format!("{error:#}"));
                 self.failed.push(name.to_owned());

@@ -111,9 +111,7 @@ pub(crate) fn poll_until(
 
 /// A runtime for the kit's own threads.
 pub(crate) fn small_runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
 /// `unwrap`, with the chain of causes as the message.

@@ -46,16 +46,11 @@ pub(crate) fn not_installed(flavor: Flavor) -> anyhow::Error {
 /// The shell commands that could install the server here, best first.
 fn install_scripts(flavor: Flavor, sudo: &str) -> Vec<String> {
     let private = conda().and_then(|conda| conda_script(conda, flavor));
-    private
-        .into_iter()
-        .chain(system_script(flavor, sudo))
-        .collect()
+    private.into_iter().chain(system_script(flavor, sudo)).collect()
 }
 
 fn conda() -> Option<&'static str> {
-    ["micromamba", "mamba", "conda"]
-        .into_iter()
-        .find(|name| on_path(name))
+    ["micromamba", "mamba", "conda"].into_iter().find(|name| on_path(name))
 }
 
 fn conda_script(conda: &str, flavor: Flavor) -> Option<String> {
@@ -66,18 +61,12 @@ fn conda_script(conda: &str, flavor: Flavor) -> Option<String> {
     };
     let prefix = private_prefix(flavor);
     let prefix = shlex::try_quote(prefix.to_str()?).ok()?;
-    Some(format!(
-        "{conda} create -y -q -p {prefix} --override-channels -c conda-forge {package}"
-    ))
+    Some(format!("{conda} create -y -q -p {prefix} --override-channels -c conda-forge {package}"))
 }
 
 fn system_script(flavor: Flavor, sudo: &str) -> Option<String> {
     let (apt, dnf, brew) = match flavor {
-        Flavor::Postgres => (
-            "postgresql",
-            "postgresql-server postgresql-contrib",
-            "postgresql@17",
-        ),
+        Flavor::Postgres => ("postgresql", "postgresql-server postgresql-contrib", "postgresql@17"),
         Flavor::MySql => ("mysql-server-core-8.0", "mysql-server", "mysql@8.4"),
         Flavor::MariaDb => ("mariadb-server-core", "mariadb-server", "mariadb"),
     };
@@ -88,11 +77,7 @@ fn system_script(flavor: Flavor, sudo: &str) -> Option<String> {
     } else {
         return on_path("brew").then(|| format!("brew install {brew}"));
     };
-    Some(if is_root() {
-        script
-    } else {
-        format!("{sudo} sh -c '{script}'")
-    })
+    Some(if is_root() { script } else { format!("{sudo} sh -c '{script}'") })
 }
 
 fn apt_script(flavor: Flavor, package: &str) -> String {

@@ -42,11 +42,7 @@ impl Program {
             Flavor::MariaDb => &["mariadbd", "mysqld"],
         };
         let usual = USUAL_FOLDERS.iter().flat_map(|pattern| {
-            let folders: Vec<_> = glob::glob(pattern)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .collect();
+            let folders: Vec<_> = glob::glob(pattern).into_iter().flatten().flatten().collect();
             // Newest version first.
             folders.into_iter().rev()
         });
@@ -67,11 +63,7 @@ impl Program {
             Flavor::MySql => !version.contains("MariaDB"),
             Flavor::MariaDb => version.contains("MariaDB"),
         };
-        (output.status.success() && fits).then_some(Self {
-            flavor,
-            path,
-            version,
-        })
+        (output.status.success() && fits).then_some(Self { flavor, path, version })
     }
 
     /// The first of these files, relative to the installation's root, that exists.

@@ -55,18 +55,11 @@ impl TestDb {
     }
 
     async fn create(server: &Server, login: Login) -> Self {
-        let db = Self {
-            server: server.clone(),
-            login,
-        };
+        let db = Self { server: server.clone(), login };
         let (user, password, name) = (db.user(), db.password(), db.name());
         if db.flavor() == Flavor::Postgres {
-            server
-                .execute(&format!("CREATE USER {user} PASSWORD '{password}'"))
-                .await;
-            server
-                .execute(&format!("CREATE DATABASE {name} OWNER {user}"))
-                .await;
+            server.execute(&format!("CREATE USER {user} PASSWORD '{password}'")).await;
+            server.execute(&format!("CREATE DATABASE {name} OWNER {user}")).await;
             let grants = ["TABLES", "SEQUENCES", "SCHEMAS"]
                 .map(|kind| format!("ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO {user};"));
             db.execute(&grants.concat()).await;
@@ -139,10 +132,7 @@ impl TestDb {
     ///
     /// The driver's error, with context.
     pub async fn try_rows(&self, sql: &str) -> Result<Rows> {
-        self.server
-            .endpoint
-            .admin_rows(Some(self.name()), sql)
-            .await
+        self.server.endpoint.admin_rows(Some(self.name()), sql).await
     }
 
     /// The first value of the first row: `None` if it is NULL or there is no row.
@@ -156,9 +146,7 @@ impl TestDb {
         let id = client.id().await.or_fail();
         let outcome = client.rows(sql).await;
         client.close().await;
-        outcome
-            .with_context(|| format!("{} refused `{sql}`", self.flavor()))
-            .or_fail();
+        outcome.with_context(|| format!("{} refused `{sql}`", self.flavor())).or_fail();
         self.wait_until_gone(&[id]).await;
     }
 
@@ -175,11 +163,7 @@ impl TestDb {
 
     async fn wait_until_gone(&self, ids: &[u64]) {
         eventually("the ended sessions are gone from the server", || async {
-            !self
-                .sessions()
-                .await
-                .iter()
-                .any(|session| ids.contains(&session.id))
+            !self.sessions().await.iter().any(|session| ids.contains(&session.id))
         })
         .await;
     }
@@ -198,10 +182,7 @@ impl Drop for TestDb {
 
 async fn remove(server: &Server, login: &Login) -> Result<()> {
     kill_sessions(server, &login.user).await?;
-    for sql in [
-        format!("DROP DATABASE {}", login.database),
-        format!("DROP USER {}", login.user),
-    ] {
+    for sql in [format!("DROP DATABASE {}", login.database), format!("DROP USER {}", login.user)] {
         server.endpoint.admin_rows(None, &sql).await?;
     }
     Ok(())
@@ -246,15 +227,8 @@ fn parse_session(row: &[Option<String>]) -> Result<Session> {
 async fn kill_sessions(server: &Server, user: &str) -> Result<Vec<u64>> {
     const NO_SUCH_THREAD: u16 = 1094;
 
-    let ids: Vec<_> = sessions(server, user)
-        .await?
-        .iter()
-        .map(|session| session.id)
-        .collect();
-    let mut admin = server
-        .endpoint
-        .connect(&server.endpoint.admin(None))
-        .await?;
+    let ids: Vec<_> = sessions(server, user).await?.iter().map(|session| session.id).collect();
+    let mut admin = server.endpoint.connect(&server.endpoint.admin(None)).await?;
     for id in &ids {
         let sql = match server.flavor() {
             Flavor::Postgres => format!("SELECT pg_terminate_backend({id})"),

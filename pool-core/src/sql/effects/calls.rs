@@ -45,13 +45,7 @@ pub(super) fn calls(
     place: Place,
     mut report: impl FnMut(usize),
 ) {
-    let mut walk = Walk {
-        tokens,
-        dialect,
-        place,
-        clause: Clause::Other,
-        prefix_end: None,
-    };
+    let mut walk = Walk { tokens, dialect, place, clause: Clause::Other, prefix_end: None };
     let mut outer = SmallVec::<[Clause; 16]>::new();
     for (index, token) in tokens.iter().enumerate() {
         match token.kind {
@@ -88,11 +82,8 @@ struct Walk<'t, 'a> {
 impl Walk<'_, '_> {
     fn clause_opened_at(&self, open: usize) -> Clause {
         let name = self.tokens.before(open, 1);
-        let starts = |with: &str| {
-            name.text
-                .get(..with.len())
-                .is_some_and(|s| s.eq_ignore_ascii_case(with))
-        };
+        let starts =
+            |with: &str| name.text.get(..with.len()).is_some_and(|s| s.eq_ignore_ascii_case(with));
         if self.dialect == Dialect::MySql {
             Clause::Other
         } else if name.is_word("operator")
@@ -171,19 +162,14 @@ impl Walk<'_, '_> {
         }
         if token.is_word("conflict") {
             // Not a join on a function of that name, if its DO comes before any other CONFLICT.
-            let next = tokens
-                .from(name + 1)
-                .iter()
-                .find(|t| t.is_any_word(&["do", "conflict"]));
+            let next = tokens.from(name + 1).iter().find(|t| t.is_any_word(&["do", "conflict"]));
             previous.is_word("on") && next.is_some_and(|t| t.is_word("do"))
         } else if token.is_word("insert") {
             // MERGE's `THEN INSERT (columns) VALUES`.
             let mut rest = tokens.from(name + 2).iter();
             rest.find(|t| matches!(t.kind, TokenKind::OpenParen | TokenKind::CloseParen))
                 .is_some_and(|t| t.kind == TokenKind::CloseParen)
-                && rest
-                    .next()
-                    .is_some_and(|t| t.is_any_word(&["values", "overriding"]))
+                && rest.next().is_some_and(|t| t.is_any_word(&["values", "overriding"]))
         } else if previous.is_word("not") {
             token.is_any_word(&["ilike", "materialized"])
                 && (tokens.before(name, 2).is_word("as")

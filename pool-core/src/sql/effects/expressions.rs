@@ -34,13 +34,7 @@ impl Context<'_> {
             } else if token.is_any_word(&["update", "delete"]) {
                 facts.writes |= !previous.is_any_word(&["for", "key"]);
                 // Updating this view is a SET.
-                if postgres
-                    && tokens
-                        .from(index)
-                        .iter()
-                        .take(8)
-                        .any(|t| t.is_name("pg_settings"))
-                {
+                if postgres && tokens.from(index).iter().take(8).any(|t| t.is_name("pg_settings")) {
                     facts.dirties = true;
                     facts.changes_parsing = true;
                 }
@@ -101,15 +95,13 @@ impl Context<'_> {
             Dialect::Postgres => self.spells(&tokens[name], listed),
             Dialect::MySql => tokens[name].is_name(listed),
         };
-        self.clean_functions
-            .iter()
-            .any(|listed| match listed.split_once('.') {
-                Some((schema, function)) => {
-                    is_function(function)
-                        && schema_of(tokens, name).is_some_and(|own| self.spells(own, schema))
-                }
-                None => is_function(listed),
-            })
+        self.clean_functions.iter().any(|listed| match listed.split_once('.') {
+            Some((schema, function)) => {
+                is_function(function)
+                    && schema_of(tokens, name).is_some_and(|own| self.spells(own, schema))
+            }
+            None => is_function(listed),
+        })
     }
 
     /// Whether the token is `name`, in the same case unless PostgreSQL folds it.
@@ -140,11 +132,7 @@ fn set_config(arguments: &[Token<'_>], facts: &mut Facts) {
         arguments.before(close, 1).is_word("true")
             && arguments.before(close, 2).kind == TokenKind::Comma
     });
-    let setting = arguments
-        .at(0)
-        .text
-        .strip_prefix('\'')
-        .and_then(|text| text.strip_suffix('\''));
+    let setting = arguments.at(0).text.strip_prefix('\'').and_then(|text| text.strip_suffix('\''));
     let harmless = arguments.at(1).kind == TokenKind::Comma
         && setting.is_some_and(|name| !name.contains(['\'', '\\']) && !is_parsing_setting(name));
     facts.dirties |= !local;

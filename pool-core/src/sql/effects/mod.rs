@@ -69,10 +69,7 @@ impl Effects {
     /// `clean_functions` names the user's functions that leave the session as it was: `name` covers
     /// calls in any schema, `schema.name` only calls that are written with that schema.
     pub fn of(text: &str, syntax: Syntax, clean_functions: &[String]) -> Self {
-        let context = Context {
-            dialect: syntax.dialect,
-            clean_functions,
-        };
+        let context = Context { dialect: syntax.dialect, clean_functions };
         let lexer = Lexer::new(text, syntax);
         let run = context.sum_up(&lexer.clone().significant());
         if syntax.dialect == Dialect::Postgres || !(text.contains("/*!") || text.contains("/*M!")) {
@@ -124,9 +121,7 @@ fn has_more_readings<'a>(both_readings: impl Iterator<Item = Token<'a>>) -> bool
             }
             TokenKind::Comment => {
                 let start = Lexer::new(token.text, Syntax::new(Dialect::MySql)).next();
-                start
-                    .filter(|t| t.kind == TokenKind::ExecutableStart)
-                    .map_or("/*!", |t| t.text)
+                start.filter(|t| t.kind == TokenKind::ExecutableStart).map_or("/*!", |t| t.text)
             }
             _ => return false,
         };

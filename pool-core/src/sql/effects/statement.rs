@@ -22,53 +22,31 @@ const PARSING_SETTINGS: &[&str] = &[
 ];
 
 pub(super) fn is_parsing_setting(name: &str) -> bool {
-    PARSING_SETTINGS
-        .iter()
-        .any(|setting| setting.eq_ignore_ascii_case(name))
+    PARSING_SETTINGS.iter().any(|setting| setting.eq_ignore_ascii_case(name))
 }
 
 impl Facts {
     fn anything() -> Self {
-        Self {
-            may_commit: true,
-            changes_parsing: true,
-            ..Self::write()
-        }
-        .dirty()
+        Self { may_commit: true, changes_parsing: true, ..Self::write() }.dirty()
     }
 
     fn write() -> Self {
-        Self {
-            writes: true,
-            ..Self::default()
-        }
+        Self { writes: true, ..Self::default() }
     }
 
     /// Its whole effect is state that ends with the transaction, unless made [`dirty`](Self::dirty).
     fn state() -> Self {
-        Self {
-            only_session: true,
-            ..Self::default()
-        }
+        Self { only_session: true, ..Self::default() }
     }
 
     fn control(control: Control, open_after: Option<bool>) -> Self {
         let commits = control == Control::Commit;
         let control = Some(control);
-        Self {
-            control,
-            open_after,
-            writes: commits,
-            may_commit: commits,
-            ..Self::state()
-        }
+        Self { control, open_after, writes: commits, may_commit: commits, ..Self::state() }
     }
 
     fn dirty(self) -> Self {
-        Self {
-            dirties: true,
-            ..self
-        }
+        Self { dirties: true, ..self }
     }
 }
 
@@ -89,20 +67,13 @@ impl Context<'_> {
                 let (settings, inner) = tokens.split_at(inner.map_or(0, |at| at + 1));
                 let (settings, facts) = (self.scan(settings, Place::Query), self.plain(inner));
                 let writes = facts.writes || settings.writes;
-                Facts {
-                    dirties: facts.dirties || settings.dirties,
-                    writes,
-                    ..facts
-                }
+                Facts { dirties: facts.dirties || settings.dirties, writes, ..facts }
             }
             (MySql, b"begin" | b"if" | b"case" | b"loop" | b"while" | b"repeat" | b"for")
                 if tokens.len() > 2 =>
             {
                 let starts = tokens.has_phrase(&["start", "transaction"]);
-                Facts {
-                    open_after: starts.then_some(true),
-                    ..Facts::anything()
-                }
+                Facts { open_after: starts.then_some(true), ..Facts::anything() }
             }
             _ => self.plain(tokens),
         }
@@ -117,30 +88,21 @@ impl Context<'_> {
         match (self.dialect, verb(tokens, &mut buffer)) {
             (_, b"select" | b"with" | b"values" | b"table" | b"(") => scanned(),
             (_, b"insert" | b"update" | b"delete") | (Postgres, b"merge") | (MySql, b"replace") => {
-                Facts {
-                    writes: true,
-                    only_session: false,
-                    ..scanned()
-                }
+                Facts { writes: true, only_session: false, ..scanned() }
             }
             (_, b"show") => {
                 let only_session = mysql && second.is_any_word(&["warnings", "errors", "count"]);
                 let filter = tokens.iter().position(|token| token.is_word("where"));
                 let filter = tokens.from(filter.unwrap_or(tokens.len()));
-                Facts {
-                    only_session,
-                    ..self.scan(filter, Place::Query)
-                }
+                Facts { only_session, ..self.scan(filter, Place::Query) }
             }
 
-            (_, b"begin") => Facts {
-                may_commit: mysql,
-                ..Facts::control(Control::Begin, Some(true))
-            },
-            (_, b"start") if second.is_word("transaction") => Facts {
-                may_commit: mysql,
-                ..Facts::control(Control::Begin, Some(true))
-            },
+            (_, b"begin") => {
+                Facts { may_commit: mysql, ..Facts::control(Control::Begin, Some(true)) }
+            }
+            (_, b"start") if second.is_word("transaction") => {
+                Facts { may_commit: mysql, ..Facts::control(Control::Begin, Some(true)) }
+            }
             (Postgres, b"commit" | b"rollback") if second.is_word("prepared") => Facts::write(),
             (_, b"commit") | (Postgres, b"end") => finish(Control::Commit, tokens),
             (_, b"rollback") if tokens.has_phrase(&["to"]) => {
@@ -156,10 +118,9 @@ impl Context<'_> {
 
             (Postgres, b"set") => postgres_set(tokens),
             (MySql, b"set") => self.mysql_set(tokens),
-            (Postgres, b"reset") | (MySql, b"use") => Facts {
-                changes_parsing: true,
-                ..Facts::state().dirty()
-            },
+            (Postgres, b"reset") | (MySql, b"use") => {
+                Facts { changes_parsing: true, ..Facts::state().dirty() }
+            }
             (Postgres, b"discard") => Facts {
                 drops_prepared: second.is_word("all"),
                 changes_parsing: true,
@@ -174,52 +135,27 @@ impl Context<'_> {
                 Facts::state().dirty()
             }
             (Postgres, b"lock" | b"close") => Facts::state(),
-            (MySql, b"lock" | b"unlock") => Facts {
-                may_commit: true,
-                ..Facts::state().dirty()
-            },
+            (MySql, b"lock" | b"unlock") => Facts { may_commit: true, ..Facts::state().dirty() },
             (Postgres, b"declare") => {
                 let query = scanned();
                 let dirties = query.dirties || tokens.has_phrase(&["with", "hold"]);
-                Facts {
-                    dirties,
-                    only_session: true,
-                    ..query
-                }
+                Facts { dirties, only_session: true, ..query }
             }
             // The cursor's query runs now, and may call anything.
-            (Postgres, b"fetch" | b"move") => Facts {
-                writes: true,
-                ..Facts::state()
-            },
-            (MySql, b"handler") => Facts {
-                only_session: true,
-                ..scanned().dirty()
-            },
+            (Postgres, b"fetch" | b"move") => Facts { writes: true, ..Facts::state() },
+            (MySql, b"handler") => Facts { only_session: true, ..scanned().dirty() },
             (MySql, b"do") => scanned().dirty(),
-            (Postgres, b"execute") => Facts {
-                may_commit: false,
-                ..Facts::anything()
-            },
+            (Postgres, b"execute") => Facts { may_commit: false, ..Facts::anything() },
 
             (Postgres, b"copy") => {
                 let query = self.scan(tokens, Place::Copy);
                 let writes = query.writes || !tokens.has_phrase(&["to", "stdout"]);
-                Facts {
-                    writes,
-                    only_session: false,
-                    ..query
-                }
+                Facts { writes, only_session: false, ..query }
             }
             (MySql, b"load") if second.is_any_word(&["data", "xml"]) => {
                 let facts = scanned();
-                let assigns = tokens
-                    .iter()
-                    .any(|token| token.kind == TokenKind::UserVariable);
-                Facts {
-                    dirties: facts.dirties || assigns,
-                    ..Facts::write()
-                }
+                let assigns = tokens.iter().any(|token| token.kind == TokenKind::UserVariable);
+                Facts { dirties: facts.dirties || assigns, ..Facts::write() }
             }
             (_, b"create" | b"alter" | b"drop") => self.definition(tokens),
             (_, b"truncate" | b"grant" | b"revoke" | b"analyze")
@@ -228,15 +164,11 @@ impl Context<'_> {
                 b"analyse" | b"vacuum" | b"reindex" | b"cluster" | b"refresh" | b"comment",
             )
             | (Postgres, b"checkpoint" | b"notify" | b"reassign" | b"security" | b"import")
-            | (MySql, b"rename" | b"optimize" | b"repair" | b"check") => Facts {
-                may_commit: mysql,
-                ..Facts::write()
-            },
+            | (MySql, b"rename" | b"optimize" | b"repair" | b"check") => {
+                Facts { may_commit: mysql, ..Facts::write() }
+            }
             (MySql, b"checksum" | b"help") => Facts::default(),
-            (MySql, b"kill") => Facts {
-                dirties: scanned().dirties,
-                ..Facts::write()
-            },
+            (MySql, b"kill") => Facts { dirties: scanned().dirties, ..Facts::write() },
             (MySql, b"flush") => Facts {
                 only_session: tokens.has_phrase(&["read", "lock"])
                     || tokens.has_phrase(&["for", "export"]),
@@ -249,42 +181,23 @@ impl Context<'_> {
 
     /// Planning alone may call the statement's functions; only `ANALYZE` carries out its writes.
     fn explain(self, tokens: &[Token<'_>]) -> Facts {
-        let start = tokens
-            .iter()
-            .position(is_explainable)
-            .unwrap_or(tokens.len());
+        let start = tokens.iter().position(is_explainable).unwrap_or(tokens.len());
         let (options, inner) = tokens.split_at(start);
-        let mut facts = if options
-            .iter()
-            .any(|t| t.is_name("analyze") || t.is_name("analyse"))
-        {
+        let mut facts = if options.iter().any(|t| t.is_name("analyze") || t.is_name("analyse")) {
             self.plain(inner)
         } else {
-            let place = if inner.at(0).is_word("create") {
-                Place::Definition
-            } else {
-                Place::Query
-            };
+            let place =
+                if inner.at(0).is_word("create") { Place::Definition } else { Place::Query };
             let calls = self.scan_calls(inner, place);
             let executes = inner.at(0).is_word("execute");
-            Facts {
-                dirties: calls.dirties || executes,
-                writes: calls.writes,
-                ..Facts::default()
-            }
+            Facts { dirties: calls.dirties || executes, writes: calls.writes, ..Facts::default() }
         };
         facts.dirties |= options.has_phrase(&["into"]);
-        Facts {
-            only_session: false,
-            ..facts
-        }
+        Facts { only_session: false, ..facts }
     }
 
     fn mysql_set(self, tokens: &[Token<'_>]) -> Facts {
-        let mut facts = Facts {
-            only_session: true,
-            ..self.scan(tokens, Place::Query).dirty()
-        };
+        let mut facts = Facts { only_session: true, ..self.scan(tokens, Place::Query).dirty() };
         let mut depth = 0_usize;
         for (index, token) in tokens.iter().enumerate() {
             match token.kind {
@@ -297,15 +210,9 @@ impl Context<'_> {
             }
         }
         if tokens.at(1).is_any_word(&["password", "default"]) {
-            facts = Facts {
-                may_commit: true,
-                ..Facts::write()
-            };
+            facts = Facts { may_commit: true, ..Facts::write() };
         }
-        Facts {
-            only_session: !facts.writes,
-            ..facts
-        }
+        Facts { only_session: !facts.writes, ..facts }
     }
 
     /// `CREATE`, `ALTER` and `DROP`.
@@ -333,16 +240,9 @@ impl Context<'_> {
             };
             self.scan_calls(rest, place)
         };
-        let mut facts = Facts {
-            writes: true,
-            only_session: false,
-            may_commit: mysql,
-            ..calls
-        };
+        let mut facts = Facts { writes: true, only_session: false, may_commit: mysql, ..calls };
 
-        if modifiers
-            .iter()
-            .any(|token| token.is_any_word(&["temp", "temporary"]))
+        if modifiers.iter().any(|token| token.is_any_word(&["temp", "temporary"]))
             || !mysql && tokens.iter().any(names_temporary_schema)
         {
             facts.dirties |= !tokens.has_phrase(&["on", "commit", "drop"]);
@@ -384,8 +284,7 @@ fn is_explainable(token: &Token<'_>) -> bool {
 pub(super) fn names_temporary_schema(token: &Token<'_>) -> bool {
     let name = token.name();
     name.is_some_and(|name| {
-        name.get(..7)
-            .is_some_and(|start| start.eq_ignore_ascii_case("pg_temp"))
+        name.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("pg_temp"))
     })
 }
 
@@ -414,50 +313,32 @@ fn xa(action: &Token<'_>) -> Facts {
     } else if action.is_word("recover") {
         Facts::default()
     } else {
-        Facts {
-            writes: action.is_word("prepare"),
-            ..Facts::state().dirty()
-        }
+        Facts { writes: action.is_word("prepare"), ..Facts::state().dirty() }
     }
 }
 
 fn postgres_set(tokens: &[Token<'_>]) -> Facts {
     // `local.x` is the name of a custom setting.
-    let until_commit = tokens
-        .at(1)
-        .is_any_word(&["local", "transaction", "constraints"])
+    let until_commit = tokens.at(1).is_any_word(&["local", "transaction", "constraints"])
         && tokens.at(2).kind != TokenKind::Dot;
     let changes_parsing = (1..4).any(|at| {
         tokens.before(at, 1).kind != TokenKind::Dot
-            && tokens
-                .at(at)
-                .name()
-                .is_some_and(|name| is_parsing_setting(&name))
+            && tokens.at(at).name().is_some_and(|name| is_parsing_setting(&name))
     });
-    Facts {
-        dirties: !until_commit,
-        changes_parsing,
-        ..Facts::state()
-    }
+    Facts { dirties: !until_commit, changes_parsing, ..Facts::state() }
 }
 
 /// Notes what the assignment at the start of `tokens` does.
 fn mysql_assignment(tokens: &[Token<'_>], facts: &mut Facts) {
     const SERVER_WIDE: &[&str] = &["global", "persist", "persist_only"];
     // `GLOBAL x`, `@@global.x` and `@@global . x` alike yield the scope and then the name.
-    let target = tokens
-        .iter()
-        .take(4)
-        .take_while(|token| !matches!(token.text, "=" | ":=" | ","));
+    let target = tokens.iter().take(4).take_while(|token| !matches!(token.text, "=" | ":=" | ","));
     let value = tokens.at(target.clone().count() + 1);
     let parts = target
         .filter(|token| token.kind != TokenKind::UserVariable)
         .flat_map(|token| token.text.split(['@', '.', '`', '"', '\'']));
     for part in parts {
-        if SERVER_WIDE
-            .iter()
-            .any(|scope| scope.eq_ignore_ascii_case(part))
-        {
+        if SERVER_WIDE.iter().any(|scope| scope.eq_ignore_ascii_case(part)) {
             facts.writes = true;
             return;
         }

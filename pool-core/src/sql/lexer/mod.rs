@@ -124,11 +124,7 @@ impl<'a> Lexer<'a> {
     /// The end of the quoted text whose opening quote is at `open`.
     fn quoted(&self, open: usize, escapes: Escapes) -> usize {
         let quote = self.byte(open);
-        let backslash = if escapes == Escapes::Backslash {
-            b'\\'
-        } else {
-            quote
-        };
+        let backslash = if escapes == Escapes::Backslash { b'\\' } else { quote };
         let mut index = open + 1;
         loop {
             index = self.skip_bytes(index, |byte| byte != quote && byte != backslash);
@@ -145,11 +141,7 @@ impl<'a> Lexer<'a> {
 
     /// How an ordinary string escapes its quote in this session.
     fn string_escapes(&self) -> Escapes {
-        if self.syntax.backslash_escapes {
-            Escapes::Backslash
-        } else {
-            Escapes::Doubling
-        }
+        if self.syntax.backslash_escapes { Escapes::Backslash } else { Escapes::Doubling }
     }
 
     /// The end of the comment that opens at `start`, inside which `nesting` more levels may open.
@@ -202,11 +194,7 @@ impl<'a> Iterator for Lexer<'a> {
             },
         };
         self.position = end;
-        Some(Token {
-            kind,
-            text: &self.text[start..end],
-            offset: start,
-        })
+        Some(Token { kind, text: &self.text[start..end], offset: start })
     }
 }
 

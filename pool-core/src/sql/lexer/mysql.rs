@@ -6,10 +6,7 @@ impl Lexer<'_> {
     #[inline]
     pub(super) fn mysql_token(&mut self, start: usize) -> (TokenKind, usize) {
         let (first, second) = (self.byte(start), self.byte(start + 1));
-        let qualified = || {
-            self.word_end
-                .is_some_and(|e| e + 1 == start && self.byte(e) == b'.')
-        };
+        let qualified = || self.word_end.is_some_and(|e| e + 1 == start && self.byte(e) == b'.');
         if is(first, LETTER | DOLLAR) && second != b'\'' || is(first, WORD) && qualified() {
             return self.word(start);
         }
@@ -17,10 +14,7 @@ impl Lexer<'_> {
             (b'x' | b'X' | b'b' | b'B', _) => {
                 (TokenKind::String, self.quoted(start + 1, Escapes::None))
             }
-            (b'n' | b'N', _) => (
-                TokenKind::String,
-                self.quoted(start + 1, self.string_escapes()),
-            ),
+            (b'n' | b'N', _) => (TokenKind::String, self.quoted(start + 1, self.string_escapes())),
             _ if is(first, LETTER | DOLLAR) => self.word(start),
             (b'\'' | b'"' | b'`', _) => self.string_or_name(start),
             (b'0'..=b'9', _) => self.number_or_word(start),
@@ -94,20 +88,13 @@ impl Lexer<'_> {
 
     fn fraction(&self, dot: usize) -> (TokenKind, usize) {
         let end = self.skip_class(dot + 1, DIGIT);
-        (
-            TokenKind::Number,
-            self.exponent_digits(end)
-                .map_or(end, |at| self.skip_class(at, DIGIT)),
-        )
+        (TokenKind::Number, self.exponent_digits(end).map_or(end, |at| self.skip_class(at, DIGIT)))
     }
 
     /// mysql_async's names are in lower case. `outer:loop` is a label and its loop.
     fn named_placeholder(&self, start: usize) -> (TokenKind, usize) {
         let end = self.skip_bytes(start + 1, |b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-        let block = matches!(
-            &self.text[start + 1..end],
-            "begin" | "loop" | "while" | "repeat"
-        );
+        let block = matches!(&self.text[start + 1..end], "begin" | "loop" | "while" | "repeat");
         if block && self.word_end == Some(start) {
             return (TokenKind::Operator, start + 1);
         }
@@ -124,10 +111,7 @@ impl Lexer<'_> {
     }
 
     fn line_comment(&self, start: usize) -> (TokenKind, usize) {
-        (
-            TokenKind::Comment,
-            self.skip_bytes(start, |byte| byte != b'\n' && byte != 0),
-        )
+        (TokenKind::Comment, self.skip_bytes(start, |byte| byte != b'\n' && byte != 0))
     }
 
     fn comment_or_executable_start(&mut self, start: usize) -> (TokenKind, usize) {
@@ -138,11 +122,7 @@ impl Lexer<'_> {
         };
         // A version has five or six digits; fewer are part of the SQL.
         let digits = self.skip_class(version, DIGIT) - version;
-        let end = if digits < 5 {
-            version
-        } else {
-            version + digits.min(6)
-        };
+        let end = if digits < 5 { version } else { version + digits.min(6) };
         if self.skip_conditional_comments && end > start + 3 {
             // A skipped comment may hold one ordinary comment, but to MySQL `/*M!` is ordinary itself.
             let nesting = usize::from(version == start + 3);

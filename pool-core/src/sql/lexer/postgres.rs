@@ -8,11 +8,7 @@ impl Lexer<'_> {
         let first = self.byte(start);
         if is(first, LETTER) {
             let end = self.skip_class(start + 1, WORD);
-            let prefixed = if end == start + 1 {
-                self.prefixed_quote(start)
-            } else {
-                None
-            };
+            let prefixed = if end == start + 1 { self.prefixed_quote(start) } else { None };
             return prefixed.unwrap_or((TokenKind::Word, end));
         }
         match (first, self.byte(start + 1)) {
@@ -38,10 +34,9 @@ impl Lexer<'_> {
             (b'n', b'\'', _) => self.continued_string(start + 1, self.string_escapes()),
             (b'b' | b'x', b'\'', _) => self.continued_string(start + 1, Escapes::None),
             (b'u', b'&', b'\'') => self.continued_string(start + 2, Escapes::Doubling),
-            (b'u', b'&', b'"') => (
-                TokenKind::QuotedName,
-                self.quoted(start + 2, Escapes::Doubling),
-            ),
+            (b'u', b'&', b'"') => {
+                (TokenKind::QuotedName, self.quoted(start + 2, Escapes::Doubling))
+            }
             _ => return None,
         })
     }
@@ -68,10 +63,7 @@ impl Lexer<'_> {
         }
         let (tag, body) = (&self.text[start..=tag_end], tag_end + 1);
         let close = self.text[body..].find(tag);
-        (
-            TokenKind::String,
-            close.map_or(self.text.len(), |at| body + at + tag.len()),
-        )
+        (TokenKind::String, close.map_or(self.text.len(), |at| body + at + tag.len()))
     }
 
     fn line_end(&self, index: usize) -> usize {
@@ -104,10 +96,7 @@ impl Lexer<'_> {
         }
         let mut end = start + 1;
         while is(self.byte(end), OPERATOR)
-            && !matches!(
-                (self.byte(end), self.byte(end + 1)),
-                (b'-', b'-') | (b'/', b'*')
-            )
+            && !matches!((self.byte(end), self.byte(end + 1)), (b'-', b'-') | (b'/', b'*'))
         {
             end += 1;
         }
@@ -116,11 +105,6 @@ impl Lexer<'_> {
             return end;
         }
         self.signs_end = end;
-        start
-            + 1
-            + run
-                .iter()
-                .rposition(|byte| !matches!(byte, b'+' | b'-'))
-                .unwrap_or(0)
+        start + 1 + run.iter().rposition(|byte| !matches!(byte, b'+' | b'-')).unwrap_or(0)
     }
 }

@@ -37,10 +37,8 @@ impl Class {
     pub(super) const UNSPACED: Self = Self(1 << 9);
 
     /// Any built-in function.
-    pub(super) const FUNCTION: Self = Self::READS
-        .or(Self::WRITES)
-        .or(Self::CHANGES_SESSION)
-        .or(Self::READS_SESSION);
+    pub(super) const FUNCTION: Self =
+        Self::READS.or(Self::WRITES).or(Self::CHANGES_SESSION).or(Self::READS_SESSION);
 
     pub(super) const fn or(self, other: Self) -> Self {
         Self(self.0 | other.0)
@@ -69,11 +67,7 @@ impl Class {
 
     /// The class of an unquoted word; nothing for any other token.
     pub(super) fn of_token(token: &Token<'_>, dialect: Dialect) -> Self {
-        if token.kind == TokenKind::Word {
-            Self::of(token.text, dialect)
-        } else {
-            Self::default()
-        }
+        if token.kind == TokenKind::Word { Self::of(token.text, dialect) } else { Self::default() }
     }
 }
 
@@ -95,26 +89,17 @@ const SECTIONS: [(&str, Class); 10] = [
 type Table = HashMap<&'static [u8], Class>;
 
 static POSTGRES: LazyLock<Table> = LazyLock::new(|| {
-    read([
-        include_str!("postgres_keywords.txt"),
-        include_str!("postgres_functions.txt"),
-    ])
+    read([include_str!("postgres_keywords.txt"), include_str!("postgres_functions.txt")])
 });
 
 static MYSQL: LazyLock<Table> = LazyLock::new(|| {
-    read([
-        include_str!("mysql_keywords.txt"),
-        include_str!("mysql_functions.txt"),
-    ])
+    read([include_str!("mysql_keywords.txt"), include_str!("mysql_functions.txt")])
 });
 
 fn read(lists: [&'static str; 2]) -> Table {
     let mut table = Table::default();
     let mut section = Class::default();
-    let lines = lists
-        .into_iter()
-        .flat_map(str::lines)
-        .filter(|line| !line.starts_with('#'));
+    let lines = lists.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#'));
     for word in lines.flat_map(str::split_whitespace) {
         if let Some(&(_, class)) = SECTIONS.iter().find(|(heading, _)| *heading == word) {
             section = class;
@@ -133,14 +118,8 @@ mod tests {
     #[test]
     fn the_lists_hold_only_known_headings_and_words_that_can_be_looked_up() {
         for word in POSTGRES.keys().chain(MYSQL.keys()) {
-            let plain = word
-                .iter()
-                .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-            assert!(
-                plain && word.len() <= LONGEST_WORD,
-                "{}",
-                word.escape_ascii()
-            );
+            let plain = word.iter().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+            assert!(plain && word.len() <= LONGEST_WORD, "{}", word.escape_ascii());
         }
     }
 }

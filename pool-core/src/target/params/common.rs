@@ -26,10 +26,7 @@ const ROLES: &[(&str, ServerRole)] = &[
     ("any", ServerRole::Any),
     ("read-write primary master", ServerRole::Writable),
     ("read-only standby secondary slave", ServerRole::ReadOnly),
-    (
-        "prefer-standby preferSecondary preferSlave",
-        ServerRole::PreferReadOnly,
-    ),
+    ("prefer-standby preferSecondary preferSlave", ServerRole::PreferReadOnly),
 ];
 
 #[rustfmt::skip]
@@ -84,9 +81,7 @@ fn replace<T: PartialEq>(
     notes: &mut Vec<String>,
 ) -> Outcome {
     if field.as_ref().is_some_and(|earlier| *earlier != value) {
-        notes.push(format!(
-            "a parameter replaces the {what} written before the URL's ?"
-        ));
+        notes.push(format!("a parameter replaces the {what} written before the URL's ?"));
     }
     set(field, value)
 }
@@ -94,7 +89,7 @@ fn replace<T: PartialEq>(
 pub(super) fn hosts(draft: &mut Draft, names: Vec<String>) -> Outcome {
     if !draft.hosts.names.is_empty() {
         return Err(
-            "conflicts with another that names the server: keep `host` or `socket`".to_owned(),
+            "conflicts with another that names the server: keep `host` or `socket`".to_owned()
         );
     }
     set(&mut draft.hosts.names, names)

@@ -44,13 +44,7 @@ fn known(protocol: Protocol) -> impl Iterator<Item = (&'static str, &'static Row
 /// `connect_timeout` is in seconds and its `connectTimeout` in milliseconds.
 fn find(protocol: Protocol, typed: &str) -> Option<(&'static str, &'static Row)> {
     fn folded(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes().map(|b| {
-            if b == b'-' {
-                b'_'
-            } else {
-                b.to_ascii_lowercase()
-            }
-        })
+        name.bytes().map(|b| if b == b'-' { b'_' } else { b.to_ascii_lowercase() })
     }
     let letters = |name| folded(name).filter(|&b| b != b'_');
     known(protocol)

@@ -90,11 +90,7 @@ fn socket(draft: &mut Draft, path: &str) -> Outcome {
 }
 
 fn require(draft: &mut Draft, value: &str, mode: TlsMode) -> Outcome {
-    if boolean(value)? {
-        switch(draft, mode)
-    } else {
-        set(&mut draft.tls.optional, true)
-    }
+    if boolean(value)? { switch(draft, mode) } else { set(&mut draft.tls.optional, true) }
 }
 
 fn compression(draft: &mut Draft, value: &str) -> Outcome {
@@ -102,10 +98,7 @@ fn compression(draft: &mut Draft, value: &str) -> Outcome {
         Ok(level @ 0..=9) => level,
         _ => one_of(value, &[(TRUE, 6), (FALSE, 0), ("fast", 1), ("best", 9)])?,
     };
-    set(
-        &mut draft.target.mysql.compression,
-        (level > 0).then_some(level),
-    )
+    set(&mut draft.target.mysql.compression, (level > 0).then_some(level))
 }
 
 fn is_identifier(text: &str) -> bool {
@@ -127,18 +120,13 @@ fn variables(draft: &mut Draft, list: &str) -> Outcome {
         quoted ^= matches!(c, '\'' | '"');
         !quoted && matches!(c, ',' | ';')
     };
-    for assignment in list
-        .split(is_separator)
-        .filter(|item| !item.trim().is_empty())
-    {
+    for assignment in list.split(is_separator).filter(|item| !item.trim().is_empty()) {
         let (name, value) = assignment
             .split_once('=')
             .ok_or("must be a list of name=value, with quotes around a value that has commas")?;
         let name = name.trim();
-        let name = ["@@session.", "@@"]
-            .iter()
-            .find_map(|scope| strip_prefix(name, scope))
-            .unwrap_or(name);
+        let name =
+            ["@@session.", "@@"].iter().find_map(|scope| strip_prefix(name, scope)).unwrap_or(name);
         variable(draft, name, value)?;
     }
     Ok(())
@@ -146,9 +134,8 @@ fn variables(draft: &mut Draft, list: &str) -> Outcome {
 
 fn variable(draft: &mut Draft, name: &str, value: &str) -> Outcome {
     let name = name.to_ascii_lowercase();
-    let has_scope = ["global.", "persist.", "persist_only."]
-        .iter()
-        .any(|scope| name.starts_with(scope));
+    let has_scope =
+        ["global.", "persist.", "persist_only."].iter().any(|scope| name.starts_with(scope));
     if !is_identifier(&name) || has_scope {
         return Err("may name only system variables of the session".to_owned());
     }
@@ -156,14 +143,10 @@ fn variable(draft: &mut Draft, name: &str, value: &str) -> Outcome {
     let value = unquote(value);
     if value.contains(['\'', '"', '\\', '(', '@']) {
         return Err(
-            "may hold only plain values; put an expression in the pool's init_sql".to_owned(),
+            "may hold only plain values; put an expression in the pool's init_sql".to_owned()
         );
     }
-    draft
-        .target
-        .mysql
-        .session_variables
-        .push((name, value.to_owned()));
+    draft.target.mysql.session_variables.push((name, value.to_owned()));
     Ok(())
 }
 
@@ -178,10 +161,8 @@ fn unquote(value: &str) -> &str {
 /// Writes UTC and `GMT+8` as offsets, which work on a server without time zone tables.
 fn time_zone(draft: &mut Draft, zone: &str) -> Outcome {
     let zone = unquote(zone);
-    let offset = ["GMT", "UTC", "Z"]
-        .iter()
-        .find_map(|base| strip_prefix(zone, base))
-        .unwrap_or(zone);
+    let offset =
+        ["GMT", "UTC", "Z"].iter().find_map(|base| strip_prefix(zone, base)).unwrap_or(zone);
     let zone = match offset.split_at_checked(1) {
         _ if offset.is_empty() => "+00:00".to_owned(),
         Some((sign @ ("+" | "-"), time)) => {
@@ -199,10 +180,7 @@ fn time_zone(draft: &mut Draft, zone: &str) -> Outcome {
 
 /// Connector/J only converts values with its zone, unless told to force it on the session.
 pub(in crate::target) fn settle_java_time_zone(draft: &mut Draft) -> Result<(), UrlError> {
-    let zone = draft
-        .java_time_zone
-        .take()
-        .filter(|zone| !zone.eq_ignore_ascii_case("server"));
+    let zone = draft.java_time_zone.take().filter(|zone| !zone.eq_ignore_ascii_case("server"));
     let note = match (zone, draft.force_java_time_zone) {
         (Some(zone), true) => {
             time_zone(draft, &zone).map_err(|problem| {

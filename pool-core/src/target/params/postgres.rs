@@ -92,10 +92,7 @@ fn option(draft: &mut Draft, name: &str, value: &str) -> Outcome {
 
 /// Prisma's `schema` is one exact name, where `currentSchema` is a list in SQL's syntax.
 fn quote_identifier(name: &str) -> String {
-    if name
-        .bytes()
-        .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-    {
+    if name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
         name.to_owned()
     } else {
         format!("\"{}\"", name.replace('"', "\"\""))

@@ -14,19 +14,11 @@ pub(super) fn set<T>(field: &mut T, value: impl Into<T>) -> Outcome {
 pub(super) fn one_of<T: Copy>(value: &str, choices: &[(&str, T)]) -> Outcome<T> {
     let fold = |word: &str| word.to_ascii_lowercase().replace(['-', '_'], "");
     let value = fold(value.trim());
-    let found = choices
-        .iter()
-        .find(|(words, _)| words.split(' ').any(|word| fold(word) == value));
+    let found = choices.iter().find(|(words, _)| words.split(' ').any(|word| fold(word) == value));
     found.map(|(_, choice)| *choice).ok_or_else(|| {
-        let words: Vec<_> = choices
-            .iter()
-            .filter_map(|(words, _)| words.split(' ').next())
-            .collect();
-        format!(
-            "must be {}{}",
-            if words.len() > 1 { "one of " } else { "" },
-            words.join(", ")
-        )
+        let words: Vec<_> =
+            choices.iter().filter_map(|(words, _)| words.split(' ').next()).collect();
+        format!("must be {}{}", if words.len() > 1 { "one of " } else { "" }, words.join(", "))
     })
 }
 
@@ -43,10 +35,7 @@ pub(super) fn only(value: &str, words: &str) -> Outcome {
 }
 
 pub(super) fn number(value: &str) -> Outcome<u32> {
-    value
-        .trim()
-        .parse()
-        .map_err(|_| format!("must be a whole number from 0 to {}", u32::MAX))
+    value.trim().parse().map_err(|_| format!("must be a whole number from 0 to {}", u32::MAX))
 }
 
 pub(super) fn seconds(value: &str) -> Outcome<Option<Duration>> {
@@ -59,23 +48,17 @@ pub(super) fn millis(value: &str) -> Outcome<Option<Duration>> {
 
 /// A bare number is in `unit`s. Zero is every driver's way to set no limit.
 fn duration(value: &str, unit: Duration, units: &str) -> Outcome<Option<Duration>> {
-    let duration = number(value)
-        .map(|count| unit * count)
-        .or_else(|_| humantime::parse_duration(value));
+    let duration =
+        number(value).map(|count| unit * count).or_else(|_| humantime::parse_duration(value));
     match duration {
         // The bound keeps a deadline from overflowing.
         Ok(duration) if duration <= unit * u32::MAX => {
             Ok((!duration.is_zero()).then_some(duration))
         }
-        _ => Err(format!(
-            "must be a number of {units}, or a duration such as 5s"
-        )),
+        _ => Err(format!("must be a number of {units}, or a duration such as 5s")),
     }
 }
 
 pub(super) fn list(value: &str) -> Vec<String> {
-    value
-        .split(',')
-        .map(|item| item.trim().to_owned())
-        .collect()
+    value.split(',').map(|item| item.trim().to_owned()).collect()
 }

@@ -39,10 +39,7 @@ pub(super) fn start(client: TcpStream, state: &Arc<Mutex<State>>) {
         SockRef::from(&client).set_linger(Some(Duration::ZERO)).ok();
         return;
     };
-    let link = Link {
-        id: route.id,
-        state: state.clone(),
-    };
+    let link = Link { id: route.id, state: state.clone() };
     tokio::spawn(async move {
         tokio::select! {
             biased;
@@ -78,11 +75,7 @@ impl Link {
             self.read(Side::Client, from_client, requests).await;
             self.state.lock().note_client_closed(self.id);
         };
-        tokio::join!(
-            client_side,
-            server_side,
-            self.write(queued_replies, to_client)
-        );
+        tokio::join!(client_side, server_side, self.write(queued_replies, to_client));
     }
 
     async fn read(&self, side: Side, mut socket: ReadHalf<'_>, queue: Sender<InFlight>) {
@@ -99,8 +92,7 @@ impl Link {
                     }
                 }
                 Verdict::CutAfter(last) => {
-                    self.send(&queue, Event::Bytes(bytes[..last].to_vec()))
-                        .await;
+                    self.send(&queue, Event::Bytes(bytes[..last].to_vec())).await;
                     self.send(&queue, Event::Cut).await;
                     return;
                 }

@@ -54,11 +54,7 @@ impl Proxy {
         runtime.spawn(accept(listener, state.clone()));
         let (stop, stopped) = oneshot::channel();
         let thread = thread::spawn(move || runtime.block_on(stopped).unwrap_or_default());
-        Self {
-            addr,
-            state,
-            thread: Some((stop, thread)),
-        }
+        Self { addr, state, thread: Some((stop, thread)) }
     }
 
     /// Where clients connect.
@@ -172,10 +168,7 @@ impl Drop for Proxy {
 }
 
 fn loopback(server: SocketAddr) -> SocketAddr {
-    assert!(
-        server.ip().is_loopback(),
-        "{server} is not a loopback address"
-    );
+    assert!(server.ip().is_loopback(), "{server} is not a loopback address");
     server
 }
 

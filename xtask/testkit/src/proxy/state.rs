@@ -187,12 +187,8 @@ impl LinkState {
 
     fn completes(&mut self, trigger: &[u8], bytes: &[u8]) -> bool {
         self.tail.extend_from_slice(bytes);
-        let found = self
-            .tail
-            .windows(trigger.len())
-            .any(|window| window == trigger);
-        self.tail
-            .drain(..self.tail.len().saturating_sub(trigger.len() - 1));
+        let found = self.tail.windows(trigger.len()).any(|window| window == trigger);
+        self.tail.drain(..self.tail.len().saturating_sub(trigger.len() - 1));
         found
     }
 }

@@ -29,15 +29,8 @@ impl Endpoint {
 
     pub(super) fn load(flavor: Flavor, dir: PathBuf) -> Result<Self> {
         let text = fs::read_to_string(dir.join(FILE))?;
-        let (port, password) = text
-            .split_once(' ')
-            .context("the endpoint file is damaged")?;
-        Ok(Self {
-            flavor,
-            dir,
-            port: port.parse()?,
-            admin_password: password.to_owned(),
-        })
+        let (port, password) = text.split_once(' ').context("the endpoint file is damaged")?;
+        Ok(Self { flavor, dir, port: port.parse()?, admin_password: password.to_owned() })
     }
 
     pub(super) fn addr(&self) -> SocketAddr {

@@ -41,20 +41,13 @@ impl Server {
 
     /// Describes a private server with settings of its own.
     pub fn builder(flavor: Flavor) -> ServerBuilder {
-        ServerBuilder {
-            flavor,
-            settings: Vec::new(),
-            files: Vec::new(),
-        }
+        ServerBuilder { flavor, settings: Vec::new(), files: Vec::new() }
     }
 
     /// The server that `cargo xtask test` or `cargo xtask servers` started, or else one that is
     /// started once for this process.
     pub async fn shared(flavor: Flavor) -> Self {
-        Self {
-            endpoint: unblock(move || shared_endpoint(flavor)).await,
-            process: None,
-        }
+        Self { endpoint: unblock(move || shared_endpoint(flavor)).await, process: None }
     }
 
     /// The name and value of the environment variable that makes this another process's
@@ -124,13 +117,10 @@ impl Server {
         assert!(self.is_private(), "{SHARED}");
         let value = if read_only { "on" } else { "off" };
         if self.flavor() != Flavor::Postgres {
-            return self
-                .execute(&format!("SET GLOBAL read_only = {value}"))
-                .await;
+            return self.execute(&format!("SET GLOBAL read_only = {value}")).await;
         }
         let setting = "default_transaction_read_only";
-        self.execute(&format!("ALTER SYSTEM SET {setting} = {value}"))
-            .await;
+        self.execute(&format!("ALTER SYSTEM SET {setting} = {value}")).await;
         self.execute("SELECT pg_reload_conf()").await;
         eventually("the server has reloaded its settings", || async {
             self.scalar(&format!("SHOW {setting}")).await.as_deref() == Some(value)

@@ -45,11 +45,8 @@ const MYSQL_SETTINGS: &[&str] = &[
     "performance-schema-error-size=0",
 ];
 
-const MARIADB_SETTINGS: &[&str] = &[
-    "debug-no-sync",
-    "innodb-log-file-size=16M",
-    "aria-pagecache-buffer-size=8M",
-];
+const MARIADB_SETTINGS: &[&str] =
+    &["debug-no-sync", "innodb-log-file-size=16M", "aria-pagecache-buffer-size=8M"];
 
 /// Fills the data folder, and returns the server's command line.
 pub(super) fn prepare(
@@ -134,13 +131,8 @@ fn initialise(
     // mariadb-install-db needs a program that Debian's mariadb-server-core lacks.
     let mut sql = b"CREATE DATABASE mysql;\nUSE mysql;\n".to_vec();
     for part in ["system_tables", "performance_tables", "system_tables_data"] {
-        let files = [
-            "mariadb/mariadb",
-            "mariadb/mysql",
-            "mysql/mariadb",
-            "mysql/mysql",
-        ]
-        .map(|start| format!("share/{start}_{part}.sql"));
+        let files = ["mariadb/mariadb", "mariadb/mysql", "mysql/mariadb", "mysql/mysql"]
+            .map(|start| format!("share/{start}_{part}.sql"));
         let file = program
             .installed_file(files)
             .with_context(|| format!("this MariaDB has no mysql_{part}.sql under share/"))?;

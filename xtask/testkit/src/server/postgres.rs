@@ -65,10 +65,8 @@ pub(super) fn prepare(
 }
 
 fn has_statement_statistics(program: &Program) -> bool {
-    let files = ["lib", "lib/postgresql", "lib64/pgsql"]
-        .into_iter()
-        .flat_map(|folder| {
-            ["so", "dylib"].map(|extension| format!("{folder}/pg_stat_statements.{extension}"))
-        });
+    let files = ["lib", "lib/postgresql", "lib64/pgsql"].into_iter().flat_map(|folder| {
+        ["so", "dylib"].map(|extension| format!("{folder}/pg_stat_statements.{extension}"))
+    });
     program.installed_file(files).is_some()
 }

@@ -44,9 +44,7 @@ impl Process {
             command_line: Vec::new(),
             _reserved_port: reserved_port,
         };
-        process
-            .prepare(&program, builder)
-            .map_err(|error| process.explain(&error))?;
+        process.prepare(&program, builder).map_err(|error| process.explain(&error))?;
         process.restart()?;
         Ok(process)
     }
@@ -59,8 +57,7 @@ impl Process {
         self.command_line = prepare(program, &mut self.sandbox, &self.endpoint)?;
         // Of two values for a setting, each server takes the later.
         let settings = builder.settings.iter();
-        self.command_line
-            .extend(settings.map(|(name, value)| option(name, value)));
+        self.command_line.extend(settings.map(|(name, value)| option(name, value)));
         for (name, contents) in &builder.files {
             self.sandbox.write(Path::new("data").join(name), contents)?;
         }
@@ -80,9 +77,7 @@ impl Process {
             ensure!(self.sandbox.is_running()?, "it exited");
             let login = self.endpoint.admin_rows(None, "SELECT 1");
             let login = runtime.block_on(async { tokio::time::timeout(LOGIN_LIMIT, login).await? });
-            Ok(login
-                .map_err(|error| refusal = format!(" ({error:#})"))
-                .is_ok())
+            Ok(login.map_err(|error| refusal = format!(" ({error:#})")).is_ok())
         })
         .map_err(|error| anyhow!("{error}{refusal}"))
     }

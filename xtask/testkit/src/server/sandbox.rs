@@ -64,13 +64,7 @@ impl Sandbox {
             // Out of reach of a signal to our whole group.
             .process_group(0)
             .spawn()?;
-        Ok(Self {
-            flavor,
-            dir: dir.keep(),
-            process: None,
-            janitor,
-            to_janitor: Some(to_janitor),
-        })
+        Ok(Self { flavor, dir: dir.keep(), process: None, janitor, to_janitor: Some(to_janitor) })
     }
 
     pub(super) fn dir(&self) -> &Path {

@@ -68,20 +68,14 @@ impl Peer {
     #[track_caller]
     fn hears_nothing(&mut self) {
         self.0.set_read_timeout(Some(QUIET)).unwrap();
-        assert_eq!(
-            self.0.read(&mut [0]).unwrap_err().kind(),
-            ErrorKind::WouldBlock
-        );
+        assert_eq!(self.0.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
         self.0.set_read_timeout(Some(PATIENCE)).unwrap();
     }
 
     #[track_caller]
     fn hears_the_end(&mut self) {
         let read = self.0.read(&mut [0]).map_err(|error| error.kind());
-        assert!(
-            matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)),
-            "{read:?}"
-        );
+        assert!(matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)), "{read:?}");
     }
 }
 
@@ -101,10 +95,7 @@ async fn bytes_and_closes_pass_and_are_counted() {
         server.hears(part);
     }
     let proxy = &rig.proxy;
-    assert_eq!(
-        (proxy.accepted(), proxy.open(), proxy.round_trips()),
-        (1, 1, 2)
-    );
+    assert_eq!((proxy.accepted(), proxy.open(), proxy.round_trips()), (1, 1, 2));
     drop(client);
     server.hears_the_end();
     rig.counts(Proxy::open, 0).await;
@@ -271,16 +262,10 @@ fn a_client_that_stops_reading_holds_the_server_up_and_its_close_gets_through() 
     };
     assert_eq!(flood(QUIET), ErrorKind::WouldBlock);
     drop(client);
-    assert!(matches!(
-        flood(PATIENCE),
-        ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
-    ));
+    assert!(matches!(flood(PATIENCE), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe));
 }
 
-on_each_server!(
-    a_write_runs_although_its_reply_is_lost,
-    new_connections_follow_a_failover
-);
+on_each_server!(a_write_runs_although_its_reply_is_lost, new_connections_follow_a_failover);
 
 async fn a_write_runs_although_its_reply_is_lost(flavor: Flavor) {
     let db = TestDb::new(flavor).await;
@@ -292,17 +277,11 @@ async fn a_write_runs_although_its_reply_is_lost(flavor: Flavor) {
 
     proxy.silence_on("INSERT", Lose::Reply);
     let write = tokio::spawn(async move { conn.run("INSERT INTO t VALUES (1)").await });
-    eventually("the row is there", || async {
-        db.scalar("SELECT n FROM t").await.is_some()
-    })
-    .await;
+    eventually("the row is there", || async { db.scalar("SELECT n FROM t").await.is_some() }).await;
     assert!(!write.is_finished());
     proxy.cut_silent();
     assert!(write.await.unwrap().is_err());
-    eventually("the session ends", || async {
-        db.sessions().await.is_empty()
-    })
-    .await;
+    eventually("the session ends", || async { db.sessions().await.is_empty() }).await;
 }
 
 async fn new_connections_follow_a_failover(flavor: Flavor) {

@@ -19,19 +19,10 @@ on_each_server!(
 
 async fn commits_survive_a_crash_and_a_restart(flavor: Flavor) {
     let server = Server::start(flavor).await;
-    assert!(
-        server
-            .socket_path()
-            .metadata()
-            .unwrap()
-            .file_type()
-            .is_socket()
-    );
+    assert!(server.socket_path().metadata().unwrap().file_type().is_socket());
     let db = TestDb::on(&server).await;
     let mut conn = Bare::connect(&db.url()).await.unwrap();
-    conn.run("CREATE TABLE t (n INT); INSERT INTO t VALUES (1)")
-        .await
-        .unwrap();
+    conn.run("CREATE TABLE t (n INT); INSERT INTO t VALUES (1)").await.unwrap();
 
     server.kill().await;
     assert!(conn.run("SELECT 1").await.is_err());
@@ -57,33 +48,20 @@ async fn a_private_server_takes_settings_and_turns_read_only(flavor: Flavor) {
         _ => "SELECT @@max_connections",
     };
     assert_eq!(server.scalar(show).await.unwrap(), "33");
-    assert_eq!(
-        std::fs::read(server.data_dir().join("note")).unwrap(),
-        b"hello"
-    );
+    assert_eq!(std::fs::read(server.data_dir().join("note")).unwrap(), b"hello");
 
     let db = TestDb::on(&server).await;
     let mut conn = Bare::connect(&db.url()).await.unwrap();
     conn.run("CREATE TABLE t (n INT)").await.unwrap();
     for read_only in [true, false] {
         server.set_read_only(read_only).await;
-        assert_eq!(
-            conn.run("INSERT INTO t VALUES (1)").await.is_err(),
-            read_only
-        );
+        assert_eq!(conn.run("INSERT INTO t VALUES (1)").await.is_err(), read_only);
     }
 }
 
 async fn a_bad_setting_is_named(flavor: Flavor) {
-    let start = move || {
-        Server::builder(flavor)
-            .setting("no_such_thing", 1)
-            .start_blocking()
-    };
-    let error = tokio::task::spawn_blocking(start)
-        .await
-        .unwrap()
-        .unwrap_err();
+    let start = move || Server::builder(flavor).setting("no_such_thing", 1).start_blocking();
+    let error = tokio::task::spawn_blocking(start).await.unwrap().unwrap_err();
     assert!(error.to_string().contains("no_such_thing"), "{error}");
 }
 
@@ -107,9 +85,7 @@ async fn a_server_ends_with_the_process_that_started_it(flavor: Flavor) {
         .spawn()
         .unwrap();
     let mut line = String::new();
-    BufReader::new(owner.stderr.take().unwrap())
-        .read_line(&mut line)
-        .unwrap();
+    BufReader::new(owner.stderr.take().unwrap()).read_line(&mut line).unwrap();
     let (addr, data_dir) = line.trim().split_once(' ').unwrap();
     let addr: SocketAddr = addr.parse().unwrap();
     let mut client = TcpStream::connect(addr).unwrap();
@@ -120,9 +96,7 @@ async fn a_server_ends_with_the_process_that_started_it(flavor: Flavor) {
     eventually("the server's folder is gone", || async { !folder.exists() }).await;
     // A live server would wait for this client's login.
     client.set_nonblocking(true).unwrap();
-    let end = client
-        .read_to_end(&mut Vec::new())
-        .map_err(|error| error.kind());
+    let end = client.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
     assert_ne!(end, Err(std::io::ErrorKind::WouldBlock));
 }
 
@@ -131,11 +105,5 @@ fn flavors_parse_from_their_names() {
     for flavor in Flavor::ALL {
         assert_eq!(flavor.to_string().parse::<Flavor>().unwrap(), flavor);
     }
-    assert!(
-        "oracle"
-            .parse::<Flavor>()
-            .unwrap_err()
-            .to_string()
-            .contains("oracle")
-    );
+    assert!("oracle".parse::<Flavor>().unwrap_err().to_string().contains("oracle"));
 }

@@ -16,20 +16,9 @@ on_mysql_family!(statement_digests_are_collected);
 
 async fn the_login_needs_its_password_and_is_no_superuser(flavor: Flavor) {
     let db = TestDb::new(flavor).await;
-    assert!(
-        Bare::connect(&db.url().replace(db.password(), "wrong"))
-            .await
-            .is_err()
-    );
+    assert!(Bare::connect(&db.url().replace(db.password(), "wrong")).await.is_err());
     let sql = format!("CREATE USER {}_friend", db.user());
-    assert!(
-        Bare::connect(&db.url())
-            .await
-            .unwrap()
-            .run(&sql)
-            .await
-            .is_err()
-    );
+    assert!(Bare::connect(&db.url()).await.unwrap().run(&sql).await.is_err());
     let mut admin = Bare::connect(&db.server().admin_url()).await.unwrap();
     admin.run(&sql).await.unwrap();
 }
@@ -43,10 +32,7 @@ async fn tables_made_by_either_account_serve_the_login(flavor: Flavor) {
     )
     .await;
     assert_eq!(db.sessions().await, []);
-    assert_eq!(
-        db.rows("SELECT * FROM b").await,
-        [[Some("7".to_owned()), None]]
-    );
+    assert_eq!(db.rows("SELECT * FROM b").await, [[Some("7".to_owned()), None]]);
     assert_eq!(db.scalar("SELECT word FROM a").await.unwrap(), "crab 🦀");
     assert_eq!(db.scalar("SELECT id FROM a WHERE id < 0").await, None);
 }
@@ -54,14 +40,8 @@ async fn tables_made_by_either_account_serve_the_login(flavor: Flavor) {
 async fn an_error_in_a_later_statement_is_reported(flavor: Flavor) {
     let db = TestDb::new(flavor).await;
     for first in ["SELECT 1", "CREATE TABLE t (n INT)"] {
-        let error = db
-            .try_rows(&format!("{first}; SELECT * FROM absent"))
-            .await
-            .unwrap_err();
-        assert!(
-            error.root_cause().to_string().contains("absent"),
-            "{error:#}"
-        );
+        let error = db.try_rows(&format!("{first}; SELECT * FROM absent")).await.unwrap_err();
+        assert!(error.root_cause().to_string().contains("absent"), "{error:#}");
     }
 }
 
@@ -79,13 +59,10 @@ async fn sessions_show_transactions_and_statements(flavor: Flavor) {
         ("SELECT * FROM t", false),
     ] {
         conn.run(sql).await.unwrap();
-        eventually(
-            &format!("the session is idle as it should be after {sql}"),
-            || async {
-                matches!(&db.sessions().await[..], [session] if !session.running
+        eventually(&format!("the session is idle as it should be after {sql}"), || async {
+            matches!(&db.sessions().await[..], [session] if !session.running
                 && session.statement.is_none() && session.in_transaction == in_transaction)
-            },
-        )
+        })
         .await;
     }
     let sleep = match flavor {
@@ -147,8 +124,7 @@ async fn a_dropped_database_is_removed(flavor: Flavor) {
 
 async fn statement_statistics_are_preloaded(flavor: Flavor) {
     let db = TestDb::new(flavor).await;
-    db.execute("CREATE EXTENSION pg_stat_statements; CREATE TABLE counted (n INT)")
-        .await;
+    db.execute("CREATE EXTENSION pg_stat_statements; CREATE TABLE counted (n INT)").await;
     db.execute_as_user("SELECT n FROM counted").await;
     let sql = "SELECT calls FROM pg_stat_statements WHERE query = 'SELECT n FROM counted'
                AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database())";

@@ -1,0 +1,231 @@
+//! A borrower's hold on a connection, from which its statements start.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{Connection, Run};
+use crate::driver::Session;
+use crate::filter::{FilterSet, Sql, StatementKind};
+use crate::pool::Goodbye;
+use crate::sql::Dialect;
+use crate::{CloseReason, ConnectionId, Error, ErrorKind, Limits, Pool, Result};
+
+/// How a driver is about to run a statement.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    /// The way of running it, which filters see.
+    pub kind: StatementKind,
+    /// The caller's overrides for this call.
+    pub limits: Option<&'a Limits>,
+    /// The parameters, for a filter that is told to show them.
+    pub parameters: Option<&'a (dyn fmt::Debug + Sync)>,
+}
+
+impl fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}
+
+/// A borrowed connection. It goes back when this and all of its [`Run`]s are dropped.
+#[derive(Debug)]
+pub struct Lease {
+    pub(super) connection: Arc<Connection>,
+    /// Behind a pointer, since most borrows have none and a lease is moved often.
+    limits: Option<Arc<Limits>>,
+    pub(super) skipped: FilterSet,
+    pub(super) one_shot: bool,
+}
+
+impl Lease {
+    /// Borrows a connection from `pool`, waiting for at most `max_wait` or else the setting, and
+    /// makes the driver's connection type of it with `wrap`.
+    #[inline]
+    pub async fn borrow<T>(
+        pool: &Pool,
+        site: &'static Location<'static>,
+        max_wait: Option<Duration>,
+        wrap: impl FnOnce(Self) -> T,
+    ) -> Result<T> {
+        let connection = match pool.try_lend(site) {
+            Some(connection) => connection,
+            None => pool.wait_and_lend(site, max_wait).await?,
+        };
+        Ok(wrap(Self {
+            connection,
+            limits: pool.limits.clone(),
+            skipped: FilterSet::default(),
+            one_shot: false,
+        }))
+    }
+
+    /// Marks this as a borrow for a single call, which refuses what could only mislead there.
+    #[inline]
+    #[must_use]
+    pub fn for_one_call(mut self) -> Self {
+        self.one_shot = true;
+        self
+    }
+
+    /// The connection's id.
+    pub fn id(&self) -> ConnectionId {
+        self.connection.id
+    }
+
+    /// The driver's own session.
+    ///
+    /// # Panics
+    /// If the pool was started with a driver whose sessions are not `S`.
+    #[inline]
+    pub fn session<S: Session>(&self) -> &S {
+        self.connection.session_as()
+    }
+
+    /// Overrides the statement limits for the rest of this borrow.
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.limits = Some(Arc::new(self.overrides(Some(&limits))));
+    }
+
+    #[inline]
+    pub(super) fn overrides(&self, call: Option<&Limits>) -> Limits {
+        let borrow = self.limits.as_deref().copied().unwrap_or_default();
+        call.map_or(borrow, |call| call.over(borrow))
+    }
+
+    /// Hides the rest of this borrow's statements from the filter called `name`, if the pool has it.
+    pub fn skip_filter(&mut self, name: &str) {
+        if let Some(place) = self.connection.pool.chain.names().position(|own| own == name) {
+            self.skipped.insert(place);
+        }
+    }
+
+    /// Has the connection closed, not pooled, when it goes back.
+    pub fn retire(&self) {
+        self.connection.retire(CloseReason::Requested);
+    }
+
+    /// Whether the connection is known to be dead or taken back.
+    pub fn is_closed(&self) -> bool {
+        self.connection.activity.lock().lost.is_some() || self.connection.session.closed().is_some()
+    }
+
+    /// Whether the borrower is in a transaction, even a doomed one, once any recovery is over.
+    pub async fn in_transaction(&self) -> Result<bool> {
+        self.connection.recovered().await?;
+        let transaction = &self.connection.activity.lock().transaction;
+        Ok(transaction.id().is_some() || transaction.scoped)
+    }
+
+    /// Validates the connection, and ends it if that fails.
+    pub(crate) async fn validate(&self) -> Result<()> {
+        let connection = &self.connection;
+        let result = connection.pool.validate(&*connection.session).await;
+        result
+            .inspect_err(|error| connection.end(error.clone(), CloseReason::Broken, Goodbye::Abort))
+    }
+
+    pub(super) fn dialect(&self) -> Dialect {
+        self.connection.pool.info.dialect
+    }
+
+    /// Takes `text` through the filters and starts its clock. Send [`Run::sql`], not `text`.
+    pub async fn start(&self, text: &str, call: Call<'_>) -> Result<Run> {
+        let connection = &self.connection;
+        let pool = &connection.pool;
+        // Recovery first, since an abandoned statement may still change how text is read.
+        if connection.attention.load(Relaxed) {
+            connection.recovered().await?;
+        }
+        let sql = pool
+            .texts
+            .get(&pool.chain.rewrite(text, self.skipped)?, connection.session.state().syntax);
+        if self.one_shot && call.kind != StatementKind::Control {
+            refuse_if_misleading(&sql)?;
+        }
+        if pool.chain.has_gates() {
+            Box::pin(pool.chain.gate(&sql, self.skipped)).await?;
+        }
+        loop {
+            match Run::start(self, &sql, call)? {
+                Some(run) => return Ok(run),
+                None => connection.recovered().await?,
+            }
+        }
+    }
+
+    /// Lets the borrower use the driver's own client, out of the filters' and limits' sight.
+    pub async fn raw(&mut self) -> Result<RawUse<'_>> {
+        let connection = &self.connection;
+        connection.recovered().await?;
+        let mut activity = connection.activity.lock();
+        if let Some(doom) = &activity.transaction.doom {
+            return Err(doom.error());
+        }
+        if !activity.running.is_empty() {
+            return Err(Error::refused(
+                "raw() needs the connection to itself: finish or drop its streams first",
+            ));
+        }
+        connection.touched.store(true, Relaxed);
+        activity.dirty = true;
+        activity.in_raw_use = true;
+        Ok(RawUse { connection })
+    }
+}
+
+impl Drop for Lease {
+    #[inline]
+    fn drop(&mut self) {
+        self.connection.give_back();
+    }
+}
+
+fn refuse_if_misleading(sql: &Sql) -> Result<()> {
+    let problem = match sql.effects() {
+        effects if effects.leaves_transaction_open => "would leave a transaction open",
+        effects if effects.only_session => "only concerns one session",
+        _ => return Ok(()),
+    };
+    Err(misleading(sql, problem))
+}
+
+pub(super) fn misleading(sql: &Sql, problem: &str) -> Error {
+    let advice = "but each call on a pool borrows anew: run it on a connection from get()";
+    Error::new(ErrorKind::Refused, format!("`{}` {problem}, {advice}", sql.summary()))
+}
+
+/// Lasts while a borrower has the driver's own client. When it is dropped, the pool makes sure that
+/// the connection is finished and in step before anything else runs on it.
+#[derive(Debug)]
+pub struct RawUse<'a> {
+    connection: &'a Arc<Connection>,
+}
+
+impl<'a> RawUse<'a> {
+    /// The driver's own session; see [`Lease::session`].
+    pub fn session<S: Session>(&self) -> &'a S {
+        self.connection.session_as()
+    }
+}
+
+impl Drop for RawUse<'_> {
+    fn drop(&mut self) {
+        let mut activity = self.connection.activity.lock();
+        activity.in_raw_use = false;
+        activity.recovery.after_raw_use();
+        self.connection.used_at.set(self.connection.pool.clock.coarse());
+        self.connection.start_recovery(activity);
+    }
+}
+
+impl Connection {
+    #[inline]
+    pub(super) fn session_as<S: Session>(&self) -> &S {
+        let session: &dyn Any = &*self.session;
+        session.downcast_ref().expect("a driver sees only the sessions that it opened")
+    }
+}

@@ -1,0 +1,237 @@
+//! The three ways in which a run ends: refused, finished or abandoned.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::MutexGuard;
+
+use super::Run;
+use crate::connection::Connection;
+use crate::connection::activity::{Activity, is_commit};
+use crate::connection::lease::misleading;
+use crate::connection::recovery::Abandoned;
+use crate::connection::transaction_tracker::{Fate, Observation};
+use crate::filter::{Ending, Facts, StatementKind};
+use crate::pool::Goodbye;
+use crate::sorter::Verdict;
+use crate::sql::{Control, Dialect};
+use crate::{CloseReason, Error, ErrorKind, Result};
+
+impl Run {
+    /// Whether a change could outlast this run without a later COMMIT.
+    fn could_commit(&self) -> bool {
+        let effects = self.sql().effects();
+        self.facts.kind != StatementKind::Prepare
+            && !effects.read_only
+            && (effects.may_commit || !self.in_transaction())
+    }
+
+    /// Whether a part could have committed although the server reported an error.
+    fn could_commit_in_part(&self) -> bool {
+        let effects = self.sql().effects();
+        let in_steps = effects.statements > 1
+            || self.progressed
+            || matches!(self.facts.kind, StatementKind::Batch(2..));
+        // A procedure, which may commit as it goes, is what both may commit and dirties the session.
+        let is_procedure = effects.may_commit && effects.dirties_session;
+        self.could_commit()
+            && !is_commit(self.sql())
+            && match self.sql().syntax().dialect {
+                Dialect::MySql => in_steps || is_procedure || self.in_transaction(),
+                Dialect::Postgres => effects.may_commit && (in_steps || is_procedure),
+            }
+    }
+
+    /// Gives up on the statement while the server may still be at it.
+    #[cold]
+    pub(super) fn give_up(&mut self, error: Error) -> Error {
+        let error = error.with_unknown_outcome(self.could_commit());
+        self.failure = Some(error.clone());
+        error
+    }
+
+    /// A filter refused the statement, so nothing was sent.
+    #[cold]
+    pub(super) fn withdraw(&mut self, error: &Error) {
+        self.ended = true;
+        self.tell_filters(Ending::Refused(error), 0);
+        let connection = self.connection();
+        let mut activity = connection.activity.lock();
+        activity.remove(self.facts.id);
+        connection.run_ended(activity);
+    }
+
+    /// Ends a run about which the server has said all it will. `result` is the rows affected, or
+    /// the driver's error; what comes back is what the caller gets.
+    pub fn finish(&mut self, result: Result<u64>) -> Result<u64> {
+        if std::mem::replace(&mut self.ended, true) {
+            return result;
+        }
+        let now = self.close_stage();
+        let state = self.connection().session.state();
+        let effects = *self.sql().effects();
+        let runs = self.facts.kind != StatementKind::Prepare;
+        let commits = effects.last_control == Some(Control::Commit)
+            || effects.first_control == Some(Control::Commit)
+                && effects.last_control == Some(Control::Begin);
+        let mut result = match result {
+            Ok(_) if runs && commits && state.rolled_back => Err(Error::new(
+                ErrorKind::TransactionAborted,
+                "the server rolled the transaction back instead of committing it, because one of its statements had failed",
+            )),
+            Ok(rows) => Ok(rows),
+            Err(error) => Err(self.sort(error)),
+        };
+
+        let connection = &self.facts.connection;
+        let mut activity = connection.activity.lock();
+        let mut event = None;
+        if let Some(lost) = activity.lost.clone() {
+            // A session that is being killed can still report success.
+            result = Err(match result {
+                Err(own)
+                    if own.kind() == ErrorKind::Database
+                        && lost.kind() == ErrorKind::ConnectionLost =>
+                {
+                    own
+                }
+                _ => lost,
+            }
+            .with_unknown_outcome(self.could_commit()));
+        } else if runs {
+            self.facts.note_effects(&mut activity);
+            let fate = result.as_ref().map_or_else(Fate::Failed, |_| Fate::Succeeded);
+            let seen = Observation {
+                effects: &effects,
+                fate,
+                in_transaction: state.in_transaction,
+                connection: connection.id,
+                now,
+            };
+            let Activity { transaction, ids, .. } = &mut *activity;
+            event = transaction.observe(&seen, ids);
+            if self.one_shot && state.in_transaction && !transaction.scoped && result.is_ok() {
+                result = Err(misleading(
+                    &self.facts.sql,
+                    "left a transaction open, which was rolled back",
+                ));
+            }
+            if !matches!(&result, Err(error) if error.kind() == ErrorKind::Mismatch) {
+                connection.heard_at.set(now);
+            }
+        }
+        activity.remove(self.facts.id);
+        // A stream that outlived its lease gives the connection back here, so the filters go first.
+        let release = activity.returned || connection.attention.load(Relaxed);
+        drop(activity);
+
+        let rows_changed = *result.as_ref().ok().filter(|_| !effects.read_only).unwrap_or(&0);
+        if let (Ok(_), Some(rejection)) = (&result, self.failure.take()) {
+            result = Err(rejection.with_unknown_outcome(self.could_commit()));
+        }
+        self.tell_filters(
+            result.as_ref().map_or_else(Ending::Failed, |_| Ending::Completed),
+            rows_changed,
+        );
+        let connection = self.connection();
+        connection.announce_transaction(event);
+        if release {
+            connection.run_ended(connection.activity.lock());
+        }
+        result
+    }
+
+    /// [`finish`](Self::finish) with an error.
+    #[cold]
+    pub fn fail(&mut self, error: Error) -> Error {
+        self.finish(Err(error.clone())).err().unwrap_or(error)
+    }
+
+    /// Acts on the sorters' verdict.
+    #[cold]
+    fn sort(&self, error: Error) -> Error {
+        let connection = self.connection();
+        let verdict = connection.pool.sorters.sort(&error);
+        if verdict == Verdict::Broken || error.kind() == ErrorKind::ConnectionLost {
+            let lost = match error.kind() {
+                ErrorKind::ConnectionLost => error.clone(),
+                _ => error.clone().context(ErrorKind::ConnectionLost, "the connection is broken"),
+            };
+            connection.end(lost, CloseReason::Broken, Goodbye::Abort);
+            return error;
+        }
+        match verdict {
+            Verdict::Retire => connection.retire(CloseReason::Sorted),
+            Verdict::Suspect => connection.pool.desk().suspect(connection),
+            Verdict::Keep | Verdict::Broken => {}
+        }
+        let in_part =
+            (error.kind() == ErrorKind::Database || self.progressed) && self.could_commit_in_part();
+        error.with_unknown_outcome(in_part)
+    }
+
+    #[cold]
+    fn abandon(&mut self) {
+        self.close_stage();
+        let failure = self.failure.take().or_else(|| {
+            let interruption = self.connection().activity.lock().interruption(self.facts.id);
+            interruption.map(|error| error.with_unknown_outcome(self.could_commit()))
+        });
+        self.tell_filters(failure.as_ref().map_or(Ending::Dropped, Ending::Failed), 0);
+
+        let connection = self.connection();
+        let timed_out = failure.as_ref().is_some_and(|error| {
+            matches!(error.kind(), ErrorKind::QueryTimeout | ErrorKind::ReadTimeout)
+        });
+        if timed_out {
+            connection.pool.desk().counters.statement_timeouts += 1;
+        }
+        let mut activity = connection.activity.lock();
+        let place = activity.remove(self.facts.id);
+        if activity.lost.is_some() {
+            return;
+        }
+        let runs = self.facts.kind != StatementKind::Prepare;
+        if runs {
+            self.facts.note_effects(&mut activity);
+        }
+        activity.recovery.abandon(Abandoned {
+            sql: self.sql().clone(),
+            stopped: failure.is_some(),
+            reading: self.stage.reading,
+            at_head: place == Some(0),
+            deadline: self.stage.deadline,
+        });
+        connection.start_recovery(activity);
+        connection.run_ended(connection.activity.lock());
+    }
+}
+
+impl Drop for Run {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.ended {
+            self.abandon();
+        }
+    }
+}
+
+impl Facts {
+    #[inline]
+    fn note_effects(&self, activity: &mut Activity) {
+        let effects = self.sql.effects();
+        activity.dirty |= effects.dirties_session && self.kind != StatementKind::Control;
+        // That also drops the statements with which tokio-postgres looks up types, for good.
+        if effects.drops_prepared {
+            self.connection.retire(CloseReason::Unrecoverable);
+        }
+    }
+}
+
+impl Connection {
+    /// Lets whoever waited for a run to leave the list go on.
+    fn run_ended(self: &std::sync::Arc<Self>, activity: MutexGuard<'_, Activity>) {
+        self.attention.store(activity.needs_attention(), Relaxed);
+        self.release_if_done(activity);
+        self.progress.notify_waiters();
+    }
+}

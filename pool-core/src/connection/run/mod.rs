@@ -1,0 +1,387 @@
+//! One run of a statement: its limits, its filters and its end.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use super::activity::{Running, Stage};
+use super::{Call, Connection, Lease};
+use crate::clock::Moment;
+use crate::driver::Session;
+use crate::filter::{Ending, Facts, FilterSet, Kept, Outcome, Sql, Statement, StatementKind};
+use crate::sql::Control;
+use crate::{CloseReason, Error, ErrorKind, Limits, Result, ResultId, StatementId};
+
+mod end;
+
+/// Rows that are already buffered never make a reader wait, so it is made to yield this often.
+const TURN: Duration = Duration::from_millis(10);
+
+/// After a [`Run::reject`], so many more rows are read in the hope that the result ends by itself.
+const ROWS_AFTER_REJECTION: u64 = 1000;
+
+/// A statement under way. A driver waits for the server only through [`poll`](Self::poll) or
+/// [`wait`](Self::wait), reports each [`row`](Self::row), and calls [`finish`](Self::finish) once the
+/// server has said all it will.
+///
+/// After an error from any other method the driver drops its own operation and then this, which
+/// starts recovery.
+pub struct Run {
+    facts: Facts,
+    result_id: ResultId,
+    limits: Limits,
+    one_shot: bool,
+    /// The filters that must hear of the end.
+    passed: FilterSet,
+    kept: Kept,
+
+    stage: Stage,
+    stage_began: Moment,
+    server_time: Duration,
+    reading_time: Duration,
+    rows: u64,
+    most_rows: u64,
+    bytes_left: u64,
+    cache_hit: Option<bool>,
+    /// Part of a batch has run.
+    progressed: bool,
+
+    /// The waker that the connection's list has for this run.
+    registered: Option<Waker>,
+    turn_ends: Moment,
+    must_yield: bool,
+    /// The error that the caller has been given, or will be.
+    failure: Option<Error>,
+    ended: bool,
+}
+
+impl Run {
+    /// `None` if a recovery has begun meanwhile, which the caller must wait for.
+    #[inline]
+    pub(super) fn start(lease: &Lease, sql: &Arc<Sql>, call: Call<'_>) -> Result<Option<Self>> {
+        let connection = &lease.connection;
+        let pool = &connection.pool;
+        connection.touched.store(true, Relaxed);
+        if let Some(error) = connection.session.closed() {
+            connection.end(error, CloseReason::Broken, crate::pool::Goodbye::Abort);
+        }
+        let overrides = lease.overrides(call.limits);
+        // A bulk load or export is as long as its data, so only limits that were asked for apply.
+        let limits = if call.kind == StatementKind::Copy {
+            overrides
+        } else {
+            overrides.over(pool.limits.load())
+        };
+        let runs = call.kind != StatementKind::Prepare;
+        let now = pool.clock.now();
+
+        let mut activity = connection.activity.lock();
+        if let Some(lost) = &activity.lost {
+            return Err(lost.clone());
+        }
+        if activity.recovery.active {
+            return Ok(None);
+        }
+        if let Err(error) = activity.transaction.admit(sql.effects()) {
+            // As on the server, a COMMIT that fails still ends the transaction.
+            if runs
+                && sql.effects().first_control == Some(Control::Commit)
+                && !activity.transaction.scoped
+            {
+                activity.recovery.roll_back(None);
+                connection.start_recovery(activity);
+            }
+            return Err(error);
+        }
+        let transaction = activity.transaction.id();
+        let (setting, limit) = limits.server_time(transaction.is_some());
+        let stage = Stage { reading: false, setting, limit, deadline: now.after(limit) };
+        let (id, result_id) = (StatementId(activity.ids.draw()), ResultId(activity.ids.draw()));
+        activity.running.push(Running {
+            id,
+            sql: sql.clone(),
+            started: now,
+            stage,
+            stopped: None,
+            waker: None,
+        });
+        drop(activity);
+        pool.wake_upkeep_by(stage.deadline);
+
+        let most_rows = limits.max_rows.flatten().unwrap_or(u64::MAX);
+        let mut run = Self {
+            facts: Facts {
+                connection: connection.clone(),
+                sql: sql.clone(),
+                id,
+                kind: call.kind,
+                transaction,
+            },
+            result_id,
+            limits,
+            one_shot: lease.one_shot,
+            passed: FilterSet::default(),
+            kept: Kept::new(),
+            stage,
+            stage_began: now,
+            server_time: Duration::ZERO,
+            reading_time: Duration::ZERO,
+            rows: 0,
+            most_rows,
+            bytes_left: limits.max_result_size.flatten().unwrap_or(u64::MAX),
+            cache_hit: None,
+            progressed: false,
+            registered: None,
+            turn_ends: Moment::NEVER,
+            must_yield: false,
+            failure: None,
+            ended: false,
+        };
+        let statement = Statement {
+            facts: &run.facts,
+            parameters: call.parameters,
+            kept: &mut run.kept,
+            filter: 0,
+        };
+        if let Err(error) = pool.chain.before_statement(statement, lease.skipped, &mut run.passed) {
+            run.withdraw(&error);
+            return Err(error);
+        }
+        Ok(Some(run))
+    }
+
+    #[inline]
+    fn connection(&self) -> &Arc<Connection> {
+        &self.facts.connection
+    }
+
+    /// The text to send.
+    #[inline]
+    pub fn sql(&self) -> &Arc<Sql> {
+        &self.facts.sql
+    }
+
+    /// The driver's own session; see [`Lease::session`].
+    #[inline]
+    pub fn session<S: Session>(&self) -> &S {
+        self.connection().session_as()
+    }
+
+    /// Whether a transaction was open when the run started.
+    pub fn in_transaction(&self) -> bool {
+        self.facts.transaction.is_some()
+    }
+
+    /// Notes whether the statement was found prepared.
+    #[inline]
+    pub fn set_cache_hit(&mut self, hit: bool) {
+        self.cache_hit = Some(hit);
+    }
+
+    /// Polls the driver's operation, unless the run has been stopped.
+    #[inline]
+    pub fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        operation: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T>> {
+        if self.connection().attention.load(Relaxed) {
+            let interruption = self.connection().activity.lock().interruption(self.facts.id);
+            if let Some(error) = interruption {
+                return Poll::Ready(Err(self.give_up(error)));
+            }
+        }
+        if std::mem::take(&mut self.must_yield)
+            && pin!(tokio::task::yield_now()).poll(cx).is_pending()
+        {
+            return Poll::Pending;
+        }
+        let polled = operation(cx);
+        self.connection().awaiting_server.store(polled.is_pending(), Relaxed);
+        match polled {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => {
+                self.register(cx.waker()).map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
+            }
+        }
+    }
+
+    /// Leaves `waker` where a stop finds it, unless a stop has come first.
+    fn register(&mut self, waker: &Waker) -> Option<Error> {
+        if self.registered.as_ref().is_some_and(|registered| registered.will_wake(waker)) {
+            return None;
+        }
+        self.registered = Some(waker.clone());
+        let mut activity = self.facts.connection.activity.lock();
+        if let Some(running) = activity.find(self.facts.id) {
+            running.waker = Some(waker.clone());
+        }
+        let interruption = activity.interruption(self.facts.id);
+        drop(activity);
+        interruption.map(|error| self.give_up(error))
+    }
+
+    /// Awaits the driver's operation, unless the run is stopped first.
+    #[inline]
+    pub async fn wait<F: Future>(&mut self, operation: F) -> Result<F::Output> {
+        let mut operation = pin!(operation);
+        poll_fn(|cx| self.poll(cx, |cx| operation.as_mut().poll(cx))).await
+    }
+
+    /// Counts a row that has arrived.
+    #[inline]
+    pub fn row(&mut self) -> Result<()> {
+        self.rows += 1;
+        if self.rows > self.most_rows {
+            return Err(self.too_many_rows());
+        }
+        if !self.stage.reading {
+            self.enter_stage(true);
+            return Ok(());
+        }
+        // Checked here as well as by upkeep, which a slow mapping closure may keep from running.
+        let now = self.touch();
+        if now >= self.stage.deadline {
+            return Err(self.give_up(self.stage.timed_out(self.sql())));
+        }
+        if now >= self.turn_ends {
+            self.turn_ends = now + TURN;
+            self.must_yield = true;
+        }
+        Ok(())
+    }
+
+    /// Notes that the borrower is at work, as when it sends data, and so has not leaked.
+    #[inline]
+    pub fn keep_alive(&self) {
+        self.touch();
+    }
+
+    #[inline]
+    fn touch(&self) -> Moment {
+        let now = self.connection().pool.clock.coarse();
+        self.connection().used_at.set(now);
+        now
+    }
+
+    #[cold]
+    fn too_many_rows(&mut self) -> Error {
+        let error = self.failure.clone().unwrap_or_else(|| {
+            let message = format!(
+                "the result has more rows than max_rows = {}: `{}`",
+                self.most_rows,
+                self.sql().summary()
+            );
+            Error::new(ErrorKind::ResultTooLarge, message)
+        });
+        self.give_up(error)
+    }
+
+    /// Counts memory that a collecting call now holds.
+    #[inline]
+    pub fn hold(&mut self, bytes: usize) -> Result<()> {
+        self.bytes_left =
+            self.bytes_left.checked_sub(bytes as u64).ok_or_else(|| self.too_many_bytes())?;
+        Ok(())
+    }
+
+    #[cold]
+    fn too_many_bytes(&mut self) -> Error {
+        let limit = bytesize::ByteSize(self.limits.max_result_size.flatten().unwrap_or_default());
+        let message = format!(
+            "the result is larger than max_result_size = {limit}; read it as a stream instead: `{}`",
+            self.sql().summary()
+        );
+        self.give_up(Error::new(ErrorKind::ResultTooLarge, message))
+    }
+
+    /// Fails the call for a reason of the caller's, such as a row that does not convert. The driver
+    /// reads on, so that a short result costs neither a cancel nor the transaction.
+    pub fn reject(&mut self, error: Error) {
+        if self.failure.is_none() {
+            self.failure = Some(error);
+            self.most_rows = self.most_rows.min(self.rows + ROWS_AFTER_REJECTION);
+        }
+    }
+
+    /// One result of several has ended, and the server is at work on the next. Each of the two time
+    /// limits goes on from where it stood.
+    pub fn next_result(&mut self) {
+        if self.stage.reading {
+            self.enter_stage(false);
+        }
+    }
+
+    /// One statement of a batch has run, and the next gets the server's time limit anew.
+    pub fn next_in_batch(&mut self) {
+        self.progressed = true;
+        let now = self.close_stage();
+        self.open_stage(false, now, Duration::ZERO);
+    }
+
+    fn enter_stage(&mut self, reading: bool) {
+        let now = self.close_stage();
+        self.open_stage(reading, now, if reading { self.reading_time } else { self.server_time });
+    }
+
+    #[inline]
+    fn close_stage(&mut self) -> Moment {
+        let now = self.connection().pool.clock.now();
+        let spent = now - std::mem::replace(&mut self.stage_began, now);
+        *(if self.stage.reading { &mut self.reading_time } else { &mut self.server_time }) += spent;
+        self.connection().used_at.set(now);
+        now
+    }
+
+    fn open_stage(&mut self, reading: bool, now: Moment, spent: Duration) {
+        let (setting, limit) = match reading {
+            true => ("read_timeout", self.limits.read_timeout.flatten()),
+            false => self.limits.server_time(self.in_transaction()),
+        };
+        let deadline = now.after(limit.map(|limit| limit.saturating_sub(spent)));
+        self.stage = Stage { reading, setting, limit, deadline };
+        self.turn_ends = now + TURN;
+        let connection = &self.facts.connection;
+        if let Some(running) = connection
+            .activity
+            .lock()
+            .find(self.facts.id)
+            .filter(|running| running.stopped.is_none())
+        {
+            running.stage = self.stage;
+        }
+        connection.pool.wake_upkeep_by(deadline);
+    }
+
+    fn tell_filters(&mut self, ending: Ending<'_>, rows_changed: u64) {
+        let chain = &self.facts.connection.pool.chain;
+        if chain.is_empty() {
+            return;
+        }
+        let outcome = Outcome {
+            id: self.result_id,
+            ending,
+            rows_read: self.rows,
+            rows_changed,
+            server_time: self.server_time,
+            reading_time: self.reading_time,
+            cache_hit: self.cache_hit,
+        };
+        let statement =
+            Statement { facts: &self.facts, parameters: None, kept: &mut self.kept, filter: 0 };
+        chain.after_statement(statement, &outcome, self.passed);
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run")
+            .field("id", &self.facts.id)
+            .field("sql", self.sql())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,165 @@
+//! Follows a connection's transaction, however it was begun, so that a commit never lies.
+
+use crate::clock::Moment;
+use crate::filter::{TransactionEvent, TransactionStep};
+use crate::id::IdBlock;
+use crate::sql::{Control, Effects};
+use crate::{ConnectionId, Error, ErrorKind, Result, TransactionId};
+
+#[derive(Default)]
+pub(super) struct TransactionTracker {
+    /// The transaction that is open on the server, and when it began.
+    open: Option<(TransactionId, Moment)>,
+    /// A `Transaction` value is alive, so its owner believes that statements run inside one.
+    pub(super) scoped: bool,
+    pub(super) doom: Option<Doom>,
+}
+
+/// Why the borrower's transaction cannot go on.
+#[derive(Clone)]
+pub(super) enum Doom {
+    /// A statement timed out or was dropped, so nobody knows how much of it was done.
+    Interrupted,
+    /// An error ended it, or kept a savepoint from being rolled back.
+    Failed(Error),
+    /// A statement ended it behind its `Transaction` value's back.
+    Ended { committed: bool },
+}
+
+impl Doom {
+    pub(super) fn error(&self) -> Error {
+        let aborted = ErrorKind::TransactionAborted;
+        match self {
+            Self::Interrupted => Error::new(
+                aborted,
+                "one of the transaction's statements timed out or was dropped midway, so it can only be rolled back",
+            ),
+            Self::Failed(cause) => {
+                let unknown = cause.may_have_committed();
+                cause
+                    .clone()
+                    .context(aborted, "an earlier error ended the transaction")
+                    .with_unknown_outcome(unknown)
+            }
+            Self::Ended { committed: true } => Error::refused(
+                "an earlier statement committed this transaction (on MySQL, DDL does): \
+                 run what follows outside it, or in a new one",
+            ),
+            Self::Ended { committed: false } => {
+                Error::new(aborted, "an earlier statement rolled this transaction back")
+            }
+        }
+    }
+}
+
+/// What became of a statement.
+#[derive(Clone, Copy)]
+pub(super) enum Fate<'a> {
+    Succeeded,
+    Failed(&'a Error),
+    Abandoned,
+}
+
+/// A statement that has ended, and the server's word on the transaction after it.
+pub(super) struct Observation<'a> {
+    pub(super) effects: &'a Effects,
+    pub(super) fate: Fate<'a>,
+    pub(super) in_transaction: bool,
+    pub(super) connection: ConnectionId,
+    pub(super) now: Moment,
+}
+
+impl TransactionTracker {
+    #[inline]
+    pub(super) fn id(&self) -> Option<TransactionId> {
+        self.open.map(|(id, _)| id)
+    }
+
+    #[inline]
+    pub(super) fn is_clear(&self) -> bool {
+        self.open.is_none() && self.doom.is_none() && !self.scoped
+    }
+
+    /// Lets a doomed transaction run nothing but its rollback.
+    #[inline]
+    pub(super) fn admit(&self, effects: &Effects) -> Result<()> {
+        let Some(doom) = &self.doom else { return Ok(()) };
+        match effects.first_control {
+            Some(Control::Rollback) => Ok(()),
+            Some(Control::RollbackTo) if self.open.is_some() => Ok(()),
+            Some(Control::Begin) if self.open.is_none() && !self.scoped => Ok(()),
+            _ => Err(doom.error()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn observe(
+        &mut self,
+        seen: &Observation<'_>,
+        ids: &mut IdBlock,
+    ) -> Option<TransactionEvent> {
+        if !seen.in_transaction && self.is_clear() {
+            return None;
+        }
+        let Effects { first_control, last_control, .. } = *seen.effects;
+        let meant_to_end = matches!(last_control, Some(Control::Commit | Control::Rollback));
+        let ended = self.open.is_some() && !seen.in_transaction;
+        let committed =
+            matches!(seen.fate, Fate::Succeeded) && last_control != Some(Control::Rollback);
+
+        self.doom = match seen.fate {
+            _ if ended && self.scoped && (meant_to_end || committed) => {
+                Some(Doom::Ended { committed })
+            }
+            _ if ended && meant_to_end => None,
+            Fate::Abandoned if ended || seen.in_transaction => Some(Doom::Interrupted),
+            Fate::Failed(error) if ended => Some(Doom::Failed(error.clone())),
+            Fate::Succeeded if first_control == Some(Control::RollbackTo) => None,
+            Fate::Succeeded
+                if !self.scoped
+                    && matches!(first_control, Some(Control::Rollback | Control::Begin)) =>
+            {
+                None
+            }
+            _ => self.doom.take(),
+        };
+
+        if ended {
+            let step =
+                if committed { TransactionStep::Committed } else { TransactionStep::RolledBack };
+            return self.close(step, seen.connection, seen.now);
+        }
+        if self.open.is_some() || !seen.in_transaction {
+            return None;
+        }
+        let id = TransactionId(ids.draw());
+        self.open = Some((id, seen.now));
+        Some(TransactionEvent {
+            id,
+            connection: seen.connection,
+            step: TransactionStep::Begun,
+            elapsed: Default::default(),
+        })
+    }
+
+    /// The pool has rolled back, or ended the session.
+    pub(super) fn clear(
+        &mut self,
+        connection: ConnectionId,
+        now: Moment,
+    ) -> Option<TransactionEvent> {
+        self.doom = None;
+        self.scoped = false;
+        self.close(TransactionStep::RolledBack, connection, now)
+    }
+
+    fn close(
+        &mut self,
+        step: TransactionStep,
+        connection: ConnectionId,
+        now: Moment,
+    ) -> Option<TransactionEvent> {
+        let (id, began) = self.open.take()?;
+        Some(TransactionEvent { id, connection, step, elapsed: now - began })
+    }
+}

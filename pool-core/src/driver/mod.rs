@@ -1,0 +1,121 @@
+//! For the authors of driver crates: what a driver provides, and what it builds its query API on.
+//!
+//! A driver supplies only its protocol, as a [`Session`]. It runs each statement inside a [`Run`],
+//! which applies the filters, the limits and the sorters, and starts recovery when it is dropped
+//! before it has finished.
+
+mod endpoint;
+mod facade;
+mod statement_cache;
+
+use std::any::Any;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use self::endpoint::{Endpoint, Login};
+pub use self::statement_cache::StatementCache;
+pub use crate::connection::{Call, Lease, RawUse, Run, Transaction};
+use crate::sql::Syntax;
+use crate::target::{Protocol, Target};
+use crate::{Config, Error, Result};
+
+/// What a pool must know about its driver before it reads the settings.
+#[derive(Debug, Clone, Copy)]
+pub struct Profile {
+    /// The wire protocol that it speaks.
+    pub protocol: Protocol,
+    /// The default of `validate_after_idle`.
+    pub validate_after_idle: Duration,
+    /// The default of `statement_cache_size`.
+    pub statement_cache_size: usize,
+    /// Take all time from tokio's clock, for a simulated driver under paused time.
+    pub virtual_time: bool,
+}
+
+/// A database driver.
+pub trait Driver: Send + Sync + 'static {
+    /// Its protocol and defaults.
+    fn profile(&self) -> Profile;
+
+    /// Prepares to connect, once for each pool. The settings have the profile's defaults filled in.
+    fn connector(&self, target: &Target, config: &Config) -> Result<Box<dyn Connector>>;
+}
+
+/// Opens one pool's sessions.
+#[async_trait]
+pub trait Connector: Send + Sync + 'static {
+    /// Connects and logs in. The pool drops the future at its deadline, and runs `init_sql` itself.
+    async fn connect(&self, endpoint: Endpoint) -> Result<Box<dyn Session>, ConnectError>;
+}
+
+/// Why a connect failed, which decides how soon the pool tries again.
+#[derive(Debug, Clone)]
+pub enum ConnectError {
+    /// The server is down, busy or out of reach, which may end at any moment.
+    Unavailable(Error),
+    /// A wrong password, an unknown database, a bad certificate: trying again soon will not help.
+    Rejected(Error),
+}
+
+impl ConnectError {
+    /// The error, of either sort.
+    pub fn error(&self) -> &Error {
+        let (Self::Rejected(error) | Self::Unavailable(error)) = self;
+        error
+    }
+}
+
+/// What the server last said about a session.
+#[derive(Debug, Clone, Copy)]
+pub struct SessionState {
+    /// Whether a transaction is open, even an aborted one.
+    pub in_transaction: bool,
+    /// Whether the last statement that ended a transaction rolled it back, as PostgreSQL's `COMMIT`
+    /// of an aborted one does without an error.
+    pub rolled_back: bool,
+    /// The quoting rules in force.
+    pub syntax: Syntax,
+}
+
+/// One logged-in connection. The pool puts a deadline on every async method, and after dropping one
+/// midway calls only [`drain`](Self::drain), [`cancel`](Self::cancel), [`abort`](Self::abort) or
+/// [`terminate`](Self::terminate).
+#[async_trait]
+pub trait Session: Any + Send + Sync {
+    /// Why the connection is closed, if that is known without I/O. Asked at every borrow.
+    fn closed(&self) -> Option<Error>;
+
+    /// The state after the last statement that finished or was drained.
+    fn state(&self) -> SessionState;
+
+    /// Runs SQL text to its end, and gives the first column of its first row.
+    async fn query(&self, sql: &str) -> Result<Option<String>>;
+
+    /// The cheapest round trip.
+    async fn ping(&self) -> Result<()>;
+
+    /// Asks whether the server refuses writes.
+    async fn is_read_only(&self) -> Result<bool>;
+
+    /// Reads and discards what abandoned statements still send, until the server is ready again.
+    /// It starts nothing that had not been sent. Their own errors do not count.
+    async fn drain(&self) -> Result<()>;
+
+    /// Asks the server, over another connection, to stop the running statement. After `Ok` the
+    /// request can no longer hit a later one.
+    async fn cancel(&self) -> Result<()>;
+
+    /// Puts the session back to its state at login. An error closes the connection.
+    async fn reset(&self) -> Result<()>;
+
+    /// Says goodbye to the server. Nothing is running.
+    async fn close(&self);
+
+    /// Closes the socket at once, as far as a stuck borrower does not hold it.
+    fn abort(&self);
+
+    /// After [`abort`](Self::abort), ends over another connection what the session still runs or
+    /// locks. If `unresponsive`, it has ignored a cancel or the network has gone silent.
+    async fn terminate(&self, unresponsive: bool) -> Result<()>;
+}

@@ -1,0 +1,44 @@
+//! The shelf's primitives, which loom replaces under `--cfg pool_loom`.
+
+#[cfg(not(pool_loom))]
+pub(super) use {
+    crossbeam_utils::atomic::AtomicCell,
+    parking_lot::{Mutex, MutexGuard},
+    std::sync::atomic::AtomicBool,
+};
+
+#[cfg(pool_loom)]
+pub(super) use self::modelled::{AtomicBool, AtomicCell, Mutex, MutexGuard};
+
+#[cfg(pool_loom)]
+mod modelled {
+    use loom::sync::atomic::Ordering::AcqRel;
+    pub(crate) use loom::sync::{MutexGuard, atomic::AtomicBool};
+
+    pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
+
+    impl<T> Mutex<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(loom::sync::Mutex::new(value))
+        }
+
+        pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+            self.0.lock().expect("no model panics under the lock")
+        }
+    }
+
+    /// Loom sees what crossbeam does, one acquire-release swap. It switches threads only there, so
+    /// the value changes in the same step.
+    pub(crate) struct AtomicCell<T>(AtomicBool, std::sync::Mutex<T>);
+
+    impl<T> AtomicCell<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(AtomicBool::new(false), std::sync::Mutex::new(value))
+        }
+
+        pub(crate) fn swap(&self, value: T) -> T {
+            self.0.swap(true, AcqRel);
+            std::mem::replace(&mut self.1.lock().expect("nothing here panics"), value)
+        }
+    }
+}

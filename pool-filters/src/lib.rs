@@ -1,0 +1,8 @@
+//! The built-in filters, each behind a Cargo feature of its name.
+//!
+//! Turn them on through the driver crate, as in `pool-postgres = { features = ["log"] }`. A filter
+//! whose feature is on joins every pool that leaves the `filters` setting unset. They use only what
+//! [`pool_core::filter`] offers to any crate.
+
+#[cfg(feature = "log")]
+pub mod log;

@@ -1,0 +1,51 @@
+//! A connection pool for MySQL and MariaDB, on mysql_async.
+//!
+//! ```no_run
+//! use pool_core::Config;
+//! use pool_mysql::{Pool, prelude::*};
+//!
+//! # async fn example() -> pool_core::Result<()> {
+//! let pool = Pool::connect(Config::new("mysql://app@localhost/shop").max_active(16)).await?;
+//! let name: Option<String> = pool.exec_first("SELECT name FROM users WHERE id = ?", (7,)).await?;
+//!
+//! let mut conn = pool.get().await?;
+//! let mut tx = conn.transaction().await?;
+//! tx.exec_drop("UPDATE users SET visits = visits + 1 WHERE id = :id", params! { "id" => 7 }).await?;
+//! tx.commit().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! The query methods have mysql_async's names and use its [`Row`], [`Params`] and
+//! [`FromRow`](prelude::FromRow). Every statement passes the pool's filters and is held to its limits.
+
+// Named so that they are linked, and their registrations with them.
+#[cfg(feature = "filters")]
+use pool_filters as _;
+use pool_sorters as _;
+
+mod connection;
+mod error;
+mod pool;
+mod queryable;
+mod result;
+mod scope;
+mod session;
+mod statement;
+mod transaction;
+
+pub use mysql_async::{self, Column, IsolationLevel, Params, Row, TxOpts, Value, params};
+pub use pool_core::{Config, Error, ErrorKind, Limits, Result};
+
+pub use self::connection::{Connection, RawConn};
+pub use self::pool::Pool;
+pub use self::queryable::{Limited, Queryable};
+pub use self::result::{QueryResult, RowStream, Summary};
+pub use self::statement::{Statement, StatementLike};
+pub use self::transaction::Transaction;
+
+/// The traits that the query methods and the conversions come from, and `params!`.
+pub mod prelude {
+    pub use mysql_async::prelude::{FromRow, FromValue, ToValue, params};
+
+    pub use crate::Queryable;
+}

@@ -1,0 +1,77 @@
+//! Transactions and savepoints.
+
+use mysql_async::TxOpts;
+use pool_core::Result;
+use pool_core::driver::{self, Lease};
+
+use crate::queryable::sealed::Sealed;
+use crate::scope::Scope;
+use crate::{Queryable, Summary};
+
+/// A transaction or a savepoint, with the methods of [`Queryable`]. If it is dropped, it is rolled
+/// back at once.
+///
+/// After a deadlock, or a statement that commits by itself as DDL does, further statements are
+/// refused: they would run outside any transaction.
+#[derive(Debug)]
+#[must_use = "a transaction is rolled back unless it is committed"]
+pub struct Transaction<'a> {
+    inner: driver::Transaction<'a>,
+    last: &'a mut Summary,
+}
+
+impl<'a> Transaction<'a> {
+    pub(crate) async fn begin(
+        lease: &'a Lease,
+        last: &'a mut Summary,
+        options: &TxOpts,
+    ) -> Result<Self> {
+        let mut sql = options
+            .isolation_level()
+            .map(|level| format!("SET TRANSACTION ISOLATION LEVEL {level}; "))
+            .unwrap_or_default();
+        sql.push_str("START TRANSACTION");
+        let access = options
+            .readonly()
+            .map(|read_only| if read_only { " READ ONLY" } else { " READ WRITE" });
+        let snapshot = options.consistent_snapshot().then_some(" WITH CONSISTENT SNAPSHOT");
+        sql.push_str(&access.into_iter().chain(snapshot).collect::<Vec<_>>().join(","));
+        Ok(Self { inner: driver::Transaction::begin(lease, &sql, None).await?, last })
+    }
+
+    /// Commits. It is an error if the server has rolled back, as after a deadlock, or if one of the
+    /// statements timed out or was dropped midway. If
+    /// [`may_have_committed`](pool_core::Error::may_have_committed), the answer was lost.
+    pub async fn commit(self) -> Result<()> {
+        self.inner.commit().await
+    }
+
+    /// Rolls back, and waits for that.
+    pub async fn rollback(self) -> Result<()> {
+        self.inner.rollback().await
+    }
+
+    /// Begins a nested transaction, as a savepoint.
+    pub async fn transaction(&mut self) -> Result<Transaction<'_>> {
+        Ok(Transaction { inner: self.inner.savepoint(None).await?, last: self.last })
+    }
+
+    /// Begins a nested transaction, as a savepoint of this name.
+    pub async fn savepoint(&mut self, name: impl Into<String>) -> Result<Transaction<'_>> {
+        let name = name.into();
+        Ok(Transaction { inner: self.inner.savepoint(Some(&name)).await?, last: self.last })
+    }
+}
+
+impl Sealed for Transaction<'_> {
+    #[inline]
+    fn scope(&mut self) -> Scope<'_> {
+        Scope { lease: self.inner.lease(), limits: None, last: self.last }
+    }
+
+    fn last(&self) -> &Summary {
+        self.last
+    }
+}
+
+impl Queryable for Transaction<'_> {}

@@ -1,0 +1,20 @@
+//! pool-mysql against real MySQL and MariaDB servers. One binary, so that it is linked once.
+
+mod queries;
+mod sorting;
+mod transactions;
+
+use pool_mysql::{Config, Pool};
+use pool_testkit::{Flavor, TestDb};
+
+/// A database with an empty table `items`, and a pool of one connection to it.
+async fn setup(flavor: Flavor) -> (TestDb, Pool) {
+    let db = TestDb::new(flavor).await;
+    db.execute_as_user("CREATE TABLE items (id int PRIMARY KEY AUTO_INCREMENT, name varchar(80) UNIQUE) CHARSET utf8mb4").await;
+    let pool = Pool::connect(Config::new(db.url()).max_active(1)).await.unwrap();
+    (db, pool)
+}
+
+async fn ids(pool: &Pool) -> Vec<i32> {
+    pool.query("SELECT id FROM items ORDER BY id").await.unwrap()
+}

@@ -1,0 +1,57 @@
+//! A connection pool for PostgreSQL, on tokio-postgres.
+//!
+//! ```no_run
+//! use pool_core::Config;
+//! use pool_postgres::{Pool, prelude::*};
+//!
+//! # async fn example() -> pool_core::Result<()> {
+//! let pool = Pool::connect(Config::new("postgres://app@localhost/shop").max_active(16)).await?;
+//! let row = pool.query_one("SELECT name FROM users WHERE id = $1", &[&7]).await?;
+//! let name: &str = row.get("name");
+//!
+//! let mut conn = pool.get().await?;
+//! let tx = conn.transaction().await?;
+//! tx.execute("UPDATE users SET visits = visits + 1 WHERE id = $1", &[&7]).await?;
+//! tx.commit().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! The query methods have tokio-postgres's names and use its [`Row`] and [`types`]. Every statement
+//! is prepared once for each connection, passes the pool's filters, and is held to its limits.
+
+// Named so that they are linked, and their registrations with them.
+#[cfg(feature = "filters")]
+use pool_filters as _;
+use pool_sorters as _;
+
+mod client;
+mod connection;
+mod copy;
+mod error;
+mod exchange;
+mod parameter;
+mod pool;
+mod reader;
+mod session;
+mod statement;
+mod stream;
+mod transaction;
+
+pub use pool_core::{Config, Error, ErrorKind, Limits, Result};
+pub use tokio_postgres::{
+    self, Column, IsolationLevel, Row, SimpleQueryMessage, SimpleQueryRow, types,
+};
+
+pub use self::client::{GenericClient, Limited};
+pub use self::connection::{Connection, RawClient};
+pub use self::copy::{BinaryCopyInWriter, BinaryCopyOutStream, CopyInSink, CopyOutStream};
+pub use self::error::ErrorExt;
+pub use self::pool::Pool;
+pub use self::statement::{Statement, ToStatement};
+pub use self::stream::{RowStream, SimpleQueryStream};
+pub use self::transaction::{Transaction, TransactionBuilder};
+
+/// The traits that the query methods and PostgreSQL's error details come from.
+pub mod prelude {
+    pub use crate::{ErrorExt as _, GenericClient};
+}

@@ -1,0 +1,36 @@
+//! The pool, and the calls that borrow for themselves.
+
+use tokio_postgres::types::{BorrowToSql, FromSqlOwned, ToSql, Type};
+use tokio_postgres::{Row, SimpleQueryMessage};
+
+use crate::session::Postgres;
+use crate::{Connection, GenericClient, Statement, ToStatement};
+
+pool_core::driver_facade! {
+    /// A pool of PostgreSQL connections.
+    ///
+    /// Its query methods borrow a connection for one call. They refuse what could only mislead
+    /// there: a transaction left open, or a statement whose whole effect is session state.
+    pub struct Pool(Postgres) -> Connection;
+}
+
+impl Pool {
+    pool_core::one_call_methods! {
+        GenericClient:
+        fn query[T: ToStatement + ?Sized](statement: &T, params: &[&(dyn ToSql + Sync)]) -> Vec<Row>;
+        fn query_one[T: ToStatement + ?Sized](statement: &T, params: &[&(dyn ToSql + Sync)]) -> Row;
+        fn query_opt[T: ToStatement + ?Sized](statement: &T, params: &[&(dyn ToSql + Sync)]) -> Option<Row>;
+        fn query_scalar[R: FromSqlOwned + Send, T: ToStatement + ?Sized](statement: &T, params: &[&(dyn ToSql + Sync)]) -> Vec<R>;
+        fn query_one_scalar[R: FromSqlOwned + Send, T: ToStatement + ?Sized](statement: &T, params: &[&(dyn ToSql + Sync)]) -> R;
+        fn query_opt_scalar[R: FromSqlOwned + Send, T: ToStatement + ?Sized](statement: &T, params: &[&(dyn ToSql + Sync)]) -> Option<R>;
+        fn execute[T: ToStatement + ?Sized](statement: &T, params: &[&(dyn ToSql + Sync)]) -> u64;
+        fn execute_batch[T: ToStatement + ?Sized, P: BorrowToSql + Send + Sync, S: IntoIterator<Item = P>, I: IntoIterator<Item = S> + Send](statement: &T, sets: I) -> u64;
+        fn query_typed(sql: &str, params: &[(&(dyn ToSql + Sync), Type)]) -> Vec<Row>;
+        fn query_typed_one(sql: &str, params: &[(&(dyn ToSql + Sync), Type)]) -> Row;
+        fn query_typed_opt(sql: &str, params: &[(&(dyn ToSql + Sync), Type)]) -> Option<Row>;
+        fn execute_typed(sql: &str, params: &[(&(dyn ToSql + Sync), Type)]) -> u64;
+        fn batch_execute(sql: &str) -> ();
+        fn simple_query(sql: &str) -> Vec<SimpleQueryMessage>;
+        fn prepare(sql: &str) -> Statement;
+    }
+}

@@ -1,0 +1,175 @@
+//! PostgreSQL as the pool's core sees it.
+
+mod prepared;
+mod socket;
+mod tap;
+mod wire;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pool_core::driver::{
+    ConnectError, Connector, Driver, Endpoint, Profile, Session, SessionState,
+};
+use pool_core::sql::{Dialect, Syntax, quote_identifier, quote_literal};
+use pool_core::target::{Protocol, Target};
+use pool_core::{Config, Error, ErrorKind, Result, async_trait};
+
+use self::prepared::Prepared;
+pub(crate) use self::wire::Wire;
+use crate::error::lost;
+
+/// `DISCARD ALL` without its `DEALLOCATE ALL`, which would drop the cached statements and, for good,
+/// the driver's own. The last query finds what `PREPARE` has left.
+const RESET: &str = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; \
+    SELECT NULL FROM pg_catalog.pg_advisory_unlock_all() \
+    UNION ALL SELECT name FROM pg_catalog.pg_prepared_statements WHERE from_sql";
+
+/// Tells a backend from a later one with the same process id.
+const STARTED: &str = "extract(epoch FROM backend_start)::text";
+
+pub(crate) struct Postgres;
+
+impl Driver for Postgres {
+    fn profile(&self) -> Profile {
+        Profile {
+            protocol: Protocol::Postgres,
+            // A closed socket is seen at once by the connection's task; only silence needs a ping.
+            validate_after_idle: Duration::from_secs(1),
+            statement_cache_size: 256,
+            virtual_time: false,
+        }
+    }
+
+    fn connector(&self, target: &Target, config: &Config) -> Result<Box<dyn Connector>> {
+        if target.tls.mode.is_required() {
+            return Err(Error::config(format!(
+                "url: sslmode = {} needs TLS, which this build lacks",
+                target.tls.mode
+            )));
+        }
+        if target.postgres.pgbouncer {
+            return Err(Error::config("url: pgbouncer = true is not supported"));
+        }
+        Ok(Box::new(PgConnector {
+            cache_size: config.statement_cache_size.unwrap_or_default(),
+            schema_changes: Arc::default(),
+        }))
+    }
+}
+
+struct PgConnector {
+    cache_size: usize,
+    schema_changes: Arc<AtomicU64>,
+}
+
+#[async_trait]
+impl Connector for PgConnector {
+    async fn connect(&self, endpoint: Endpoint) -> Result<Box<dyn Session>, ConnectError> {
+        let wire = Wire::connect(&endpoint, self.schema_changes.clone()).await?;
+        let process_id = wire.seen.process_id.load(Relaxed);
+        let sql = format!(
+            "SELECT {STARTED} FROM pg_catalog.pg_stat_get_activity({process_id}) WHERE pid = pg_catalog.pg_backend_pid()"
+        );
+        let started = match wire.values(&sql).await {
+            Ok(values) => values.into_iter().next().flatten(),
+            Err(error) if error.kind() == ErrorKind::Database && wire.closed().is_none() => None,
+            Err(error) => return Err(ConnectError::Unavailable(error)),
+        };
+        let prepared = Mutex::new(Prepared::new(self.cache_size));
+        Ok(Box::new(PgSession { wire: Arc::new(wire), endpoint, started, prepared }))
+    }
+}
+
+pub(crate) struct PgSession {
+    pub(crate) wire: Arc<Wire>,
+    endpoint: Endpoint,
+    /// When the backend started. `None` behind a proxy, whose backends are not ours to end.
+    started: Option<String>,
+    prepared: Mutex<Prepared>,
+}
+
+#[async_trait]
+impl Session for PgSession {
+    fn closed(&self) -> Option<Error> {
+        self.wire.closed()
+    }
+
+    fn state(&self) -> SessionState {
+        let seen = &self.wire.seen;
+        SessionState {
+            in_transaction: seen.in_transaction.load(Relaxed),
+            rolled_back: seen.rolled_back.load(Relaxed),
+            syntax: Syntax {
+                backslash_escapes: seen.backslash_escapes.load(Relaxed),
+                ..Syntax::new(Dialect::Postgres)
+            },
+        }
+    }
+
+    async fn query(&self, sql: &str) -> Result<Option<String>> {
+        Ok(self.wire.values(sql).await?.into_iter().next().flatten())
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.wire.client()?.check_connection().await.map_err(|error| self.wire.convert(error))
+    }
+
+    async fn is_read_only(&self) -> Result<bool> {
+        Ok(self.query("SHOW transaction_read_only").await?.as_deref() == Some("on"))
+    }
+
+    async fn drain(&self) -> Result<()> {
+        self.finish_prepares().await;
+        self.wire.barrier().await
+    }
+
+    async fn cancel(&self) -> Result<()> {
+        self.wire.cancel(&self.endpoint).await
+    }
+
+    async fn reset(&self) -> Result<()> {
+        if self.wire.seen.dropped_prepared.load(Relaxed) {
+            return Err(lost("the driver's own prepared statements have been deallocated"));
+        }
+        let names = self.wire.values(RESET).await?.into_iter().flatten();
+        let deallocate: String = names
+            .map(|name| format!("DEALLOCATE {};", quote_identifier(&name, Dialect::Postgres)))
+            .collect();
+        if !deallocate.is_empty() {
+            self.query(&deallocate).await?;
+        }
+        self.path_is_restored();
+        Ok(())
+    }
+
+    async fn close(&self) {
+        self.wire.close().await;
+    }
+
+    fn abort(&self) {
+        self.wire.abort();
+    }
+
+    /// A backend notices a closed socket only when it next reads or writes, which a cancel makes it
+    /// do. If the network has swallowed the close, only a login of our own can end it.
+    async fn terminate(&self, unresponsive: bool) -> Result<()> {
+        let Some(started) = self.started.as_ref().filter(|_| unresponsive) else {
+            return self.cancel().await;
+        };
+        let side = Wire::connect(&self.endpoint, Arc::default())
+            .await
+            .map_err(|failure| failure.error().clone())?;
+        let (process_id, started) =
+            (self.wire.seen.process_id.load(Relaxed), quote_literal(started, Dialect::Postgres));
+        let sql = format!(
+            "SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_stat_get_activity({process_id}) WHERE {STARTED} = {started}"
+        );
+        side.values(&sql).await?;
+        side.close().await;
+        Ok(())
+    }
+}

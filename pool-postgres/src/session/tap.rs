@@ -1,0 +1,276 @@
+//! Reads along on the socket, for what tokio-postgres throws away: the transaction status, command
+//! tags, changed parameters, and errors that come after it has reported success.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::task::{Context, Poll, ready};
+
+use parking_lot::Mutex;
+use pool_core::ServerError;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::Notify;
+
+/// A message's kind and its length.
+const HEADER: usize = 5;
+/// No more of a message is kept, so a huge error text costs nothing.
+const LONGEST_BODY: usize = 4096;
+
+/// What the server has said. It is noted before the driver sees the same bytes, so whoever has had
+/// a reply from the driver finds it up to date.
+#[derive(Default)]
+pub(crate) struct Seen {
+    pub(crate) in_transaction: AtomicBool,
+    pub(crate) rolled_back: AtomicBool,
+    pub(crate) backslash_escapes: AtomicBool,
+    /// The process id that the server, or a proxy in its place, gave at login.
+    pub(crate) process_id: AtomicI32,
+    /// Counts the statements after which this session's prepared statements may be stale.
+    pub(crate) own_changes: AtomicU64,
+    /// The same for all of the pool's sessions.
+    pub(crate) schema_changes: Arc<AtomicU64>,
+    pub(crate) dropped_prepared: AtomicBool,
+    last_error: Mutex<Option<Vec<u8>>>,
+    /// An error has come, and the ReadyForQuery that follows it has not.
+    failing: AtomicBool,
+    ready_again: Notify,
+}
+
+impl Seen {
+    pub(crate) fn new(schema_changes: Arc<AtomicU64>) -> Self {
+        Self { schema_changes, ..Self::default() }
+    }
+
+    /// The driver reports an error before the status that follows it. This waits for that status.
+    pub(crate) async fn ready_after_error(&self) {
+        let ready_again = self.ready_again.notified();
+        if self.failing.load(Acquire) {
+            ready_again.await;
+        }
+    }
+
+    /// The server is ready for a query, or will never say anything again.
+    pub(crate) fn stop_failing(&self) {
+        if self.failing.load(Relaxed) {
+            self.failing.store(false, Release);
+            self.ready_again.notify_waiters();
+        }
+    }
+
+    /// The last error since this was last called.
+    pub(crate) fn take_error(&self) -> Option<ServerError> {
+        let body = self.last_error.lock().take()?;
+        let field = |tag: u8| {
+            let text = body.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(&[tag]));
+            text.map(|text| String::from_utf8_lossy(text).into_owned())
+        };
+        Some(ServerError {
+            sqlstate: field(b'C'),
+            vendor_code: None,
+            severity: field(b'V'),
+            message: field(b'M').unwrap_or_default(),
+        })
+    }
+
+    fn note(&self, kind: u8, body: &[u8]) {
+        match (kind, body) {
+            (b'Z', [status]) => {
+                self.in_transaction.store(*status != b'I', Relaxed);
+                self.stop_failing();
+            }
+            (b'C', tag) => self.note_tag(tag),
+            (b'E', _) => {
+                *self.last_error.lock() = Some(body.to_vec());
+                self.failing.store(true, Relaxed);
+            }
+            (b'S', _) => {
+                if let Some(value) = body.strip_prefix(b"standard_conforming_strings\0") {
+                    self.backslash_escapes.store(value == b"off\0", Relaxed);
+                    self.own_changes.fetch_add(1, Relaxed);
+                }
+            }
+            (b'K', &[a, b, c, d, ..]) => {
+                self.process_id.store(i32::from_be_bytes([a, b, c, d]), Relaxed)
+            }
+            _ => {}
+        }
+    }
+
+    fn note_tag(&self, tag: &[u8]) {
+        match tag {
+            b"ROLLBACK\0" => self.rolled_back.store(true, Relaxed),
+            b"COMMIT\0" | b"PREPARE TRANSACTION\0" | b"COMMIT PREPARED\0" => {
+                self.rolled_back.store(false, Relaxed)
+            }
+            b"DISCARD ALL\0" | b"DEALLOCATE ALL\0" => {
+                self.dropped_prepared.store(true, Relaxed);
+                self.own_changes.fetch_add(1, Relaxed);
+            }
+            _ if tag.starts_with(b"ALTER ") => _ = self.schema_changes.fetch_add(1, Relaxed),
+            // Often only a temporary table, so the other sessions keep their statements.
+            _ if tag.starts_with(b"DROP ") => _ = self.own_changes.fetch_add(1, Relaxed),
+            _ => {}
+        }
+    }
+}
+
+/// Cuts the server's bytes into messages, however the reads divide them.
+#[derive(Default)]
+struct Framer {
+    /// The header so far, and then the body if it is of a kind that is noted.
+    pending: Vec<u8>,
+    /// Bytes of the current body that have not come yet.
+    remaining: usize,
+}
+
+impl Framer {
+    fn is_noted(kind: u8) -> bool {
+        matches!(kind, b'Z' | b'C' | b'E' | b'S' | b'K')
+    }
+
+    fn body_length(header: &[u8]) -> usize {
+        (u32::from_be_bytes([header[1], header[2], header[3], header[4]]) as usize)
+            .saturating_sub(4)
+    }
+
+    fn feed(&mut self, mut bytes: &[u8], mut note: impl FnMut(u8, &[u8])) {
+        while !bytes.is_empty() {
+            // Nearly always the whole message is here, and nothing is copied.
+            if self.pending.is_empty()
+                && let Some((header, rest)) = bytes.split_at_checked(HEADER)
+                && let Some((body, rest)) = rest.split_at_checked(Self::body_length(header))
+            {
+                if Self::is_noted(header[0]) {
+                    note(header[0], &body[..body.len().min(LONGEST_BODY)]);
+                }
+                bytes = rest;
+            } else {
+                bytes = self.feed_part(bytes, &mut note);
+            }
+        }
+    }
+
+    fn feed_part<'a>(&mut self, mut bytes: &'a [u8], note: &mut impl FnMut(u8, &[u8])) -> &'a [u8] {
+        if self.pending.len() < HEADER {
+            let (header, rest) = bytes.split_at(bytes.len().min(HEADER - self.pending.len()));
+            self.pending.extend_from_slice(header);
+            if self.pending.len() < HEADER {
+                return rest;
+            }
+            self.remaining = Self::body_length(&self.pending);
+            bytes = rest;
+        }
+        let (body, rest) = bytes.split_at(bytes.len().min(self.remaining));
+        self.remaining -= body.len();
+        let kind = self.pending[0];
+        if Self::is_noted(kind) {
+            let room = HEADER + LONGEST_BODY - self.pending.len();
+            self.pending.extend_from_slice(&body[..body.len().min(room)]);
+        }
+        if self.remaining == 0 {
+            if Self::is_noted(kind) {
+                note(kind, &self.pending[HEADER..]);
+            }
+            self.pending.clear();
+        }
+        rest
+    }
+}
+
+/// A socket, above any TLS, that tells [`Seen`] what passes.
+pub(crate) struct Tap<S> {
+    socket: S,
+    framer: Framer,
+    seen: Arc<Seen>,
+}
+
+impl<S> Tap<S> {
+    pub(crate) fn new(socket: S, seen: Arc<Seen>) -> Self {
+        Self { socket, framer: Framer::default(), seen }
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Tap<S> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self { socket, framer, seen } = self.get_mut();
+        let before = buf.filled().len();
+        ready!(Pin::new(socket).poll_read(cx, buf))?;
+        framer.feed(&buf.filled()[before..], |kind, body| seen.note(kind, body));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Tap<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    /// Waits for the server to close first. That is its only word that it has acted on a cancel
+    /// request, and after a goodbye it means that the session no longer counts there.
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            let mut ignored = [0; 256];
+            let mut buf = ReadBuf::new(&mut ignored);
+            if ready!(Pin::new(&mut self.socket).poll_read(cx, &mut buf)).is_err()
+                || buf.filled().is_empty()
+            {
+                return Poll::Ready(Ok(()));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_same_messages_are_noted_however_the_reads_divide_them() {
+        let long_error = vec![b'x'; LONGEST_BODY + 100];
+        let messages: [(u8, &[u8]); 6] = [
+            (b'2', b""),
+            (b'D', b"Z\0\0\0\x05E"),
+            (b'C', b"SELECT 1\0"),
+            (b'E', &long_error),
+            (b'K', b""),
+            (b'Z', b"T"),
+        ];
+        let mut bytes = Vec::new();
+        for (kind, body) in messages {
+            bytes.push(kind);
+            bytes.extend((body.len() as u32 + 4).to_be_bytes());
+            bytes.extend(body);
+        }
+        let expected = [
+            (b'C', &b"SELECT 1\0"[..]),
+            (b'E', &long_error[..LONGEST_BODY]),
+            (b'K', b""),
+            (b'Z', b"T"),
+        ];
+        for size in (1..40).chain([4000, bytes.len()]) {
+            let (mut framer, mut noted) = (Framer::default(), Vec::new());
+            for chunk in bytes.chunks(size) {
+                framer.feed(chunk, |kind, body| noted.push((kind, body.to_vec())));
+            }
+            assert_eq!(
+                noted,
+                expected.map(|(kind, body)| (kind, body.to_vec())),
+                "reads of {size}"
+            );
+        }
+    }
+}

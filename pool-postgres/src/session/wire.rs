@@ -1,0 +1,206 @@
+//! A logged-in tokio-postgres client, its connection task and its tap.
+
+use std::future::poll_fn;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+use pool_core::driver::{ConnectError, Endpoint};
+use pool_core::{Error, ErrorKind, Result};
+use tokio::sync::{Mutex, RwLock, RwLockMappedWriteGuard, RwLockReadGuard, RwLockWriteGuard};
+use tokio::task::{AbortHandle, JoinHandle};
+use tokio_postgres::config::SslMode;
+use tokio_postgres::{CancelToken, Client, NoTls, SimpleQueryMessage};
+
+use super::socket;
+use super::tap::{Seen, Tap};
+use crate::error::{convert, lost};
+
+pub(crate) struct Wire {
+    /// Statements share it, `raw()` has it alone, and closing takes it. Nobody ever waits for it.
+    client: RwLock<Option<Client>>,
+    pub(crate) seen: Arc<Seen>,
+    /// Why the connection has closed. The driver tells only its task, and queries just hear "closed".
+    ended: Arc<OnceLock<Error>>,
+    cancel_token: CancelToken,
+    task: Mutex<JoinHandle<()>>,
+    abort: AbortHandle,
+}
+
+/// Marks the connection closed however its task ends.
+struct TaskGuard(Arc<OnceLock<Error>>, Arc<Seen>);
+
+impl Drop for TaskGuard {
+    fn drop(&mut self) {
+        self.0.get_or_init(|| lost("the connection is closed"));
+        self.1.stop_failing();
+    }
+}
+
+fn io_error(error: std::io::Error) -> Error {
+    lost(error.to_string()).with_source(error)
+}
+
+fn login_failure(error: tokio_postgres::Error) -> ConnectError {
+    let may_pass = match error.code() {
+        // Connection trouble, lack of resources, start-up or shutdown, an internal error.
+        Some(state) => {
+            ["08", "53", "57", "58", "XX"].iter().any(|class| state.code().starts_with(class))
+        }
+        None => !["authentication error", "invalid configuration"].contains(&&*error.to_string()),
+    };
+    if may_pass {
+        ConnectError::Unavailable(convert(error))
+    } else {
+        ConnectError::Rejected(convert(error))
+    }
+}
+
+impl Wire {
+    pub(super) async fn connect(
+        endpoint: &Endpoint,
+        schema_changes: Arc<AtomicU64>,
+    ) -> Result<Self, ConnectError> {
+        let (target, login) =
+            (endpoint.target(), endpoint.login().await.map_err(ConnectError::Unavailable)?);
+        let mut config = tokio_postgres::Config::new();
+        config.ssl_mode(SslMode::Disable);
+        login.user.map(|user| config.user(user));
+        login.password.map(|password| config.password(password.expose()));
+        target.database.as_ref().map(|database| config.dbname(database));
+        target.postgres.options.as_ref().map(|options| config.options(options));
+        target.postgres.application_name.as_ref().map(|name| config.application_name(name));
+
+        let socket = socket::open(endpoint)
+            .await
+            .map_err(|error| ConnectError::Unavailable(io_error(error)))?;
+        let seen = Arc::new(Seen::new(schema_changes));
+        let (client, mut connection) = config
+            .connect_raw(Tap::new(socket, seen.clone()), NoTls)
+            .await
+            .map_err(login_failure)?;
+
+        let ended = Arc::new(OnceLock::new());
+        let guard = TaskGuard(ended.clone(), seen.clone());
+        let task = tokio::spawn(async move {
+            let guard = guard;
+            // Notices may echo users' data, and notifications have no listener here.
+            while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
+                if let Err(error) = message {
+                    guard.0.get_or_init(|| {
+                        convert(error)
+                            .context(ErrorKind::ConnectionLost, "the connection is broken")
+                    });
+                    break;
+                }
+            }
+        });
+        let cancel_token = client.cancel_token();
+        Ok(Self {
+            client: RwLock::new(Some(client)),
+            seen,
+            ended,
+            cancel_token,
+            abort: task.abort_handle(),
+            task: Mutex::new(task),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn closed(&self) -> Option<Error> {
+        self.ended.get().cloned()
+    }
+
+    fn unavailable(&self) -> Error {
+        self.closed().unwrap_or_else(|| lost("the connection is closed"))
+    }
+
+    #[inline]
+    pub(crate) fn client(&self) -> Result<RwLockReadGuard<'_, Client>> {
+        let client = self
+            .client
+            .try_read()
+            .ok()
+            .and_then(|client| RwLockReadGuard::try_map(client, Option::as_ref).ok());
+        client.ok_or_else(|| self.unavailable())
+    }
+
+    pub(crate) fn client_mut(&self) -> Result<RwLockMappedWriteGuard<'_, Client>> {
+        let client = self
+            .client
+            .try_write()
+            .ok()
+            .and_then(|client| RwLockWriteGuard::try_map(client, Option::as_mut).ok());
+        client.ok_or_else(|| self.unavailable())
+    }
+
+    pub(crate) fn convert(&self, error: tokio_postgres::Error) -> Error {
+        self.closed().filter(|_| error.is_closed()).unwrap_or_else(|| convert(error))
+    }
+
+    /// Converts a statement's error, once the transaction status after it is known.
+    pub(crate) async fn settle(&self, error: tokio_postgres::Error) -> Error {
+        if error.as_db_error().is_some() {
+            self.seen.ready_after_error().await;
+        }
+        self.convert(error)
+    }
+
+    pub(crate) async fn simple_query(&self, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
+        let result = self.client()?.simple_query(sql).await;
+        match result {
+            Ok(messages) => Ok(messages),
+            Err(error) => Err(self.settle(error).await),
+        }
+    }
+
+    /// The first column of each row.
+    pub(crate) async fn values(&self, sql: &str) -> Result<Vec<Option<String>>> {
+        let rows = self.simple_query(sql).await?.into_iter().filter_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some(row.try_get(0).ok().flatten().map(str::to_owned)),
+            _ => None,
+        });
+        Ok(rows.collect())
+    }
+
+    /// Returns once everything sent before has been answered, and proves that replies are in step.
+    /// They are not after a `COPY FROM` that failed to start: the server then sends one
+    /// ReadyForQuery too many, which a plain Sync would take for its own.
+    pub(crate) async fn barrier(&self) -> Result<()> {
+        loop {
+            match self.simple_query("").await {
+                Ok(reply) if matches!(reply[..], [SimpleQueryMessage::CommandComplete(_)]) => {
+                    return Ok(());
+                }
+                Ok(_) => return Err(lost("the server's replies are out of step")),
+                // The cancel that was meant for the statement before.
+                Err(error) if error.sqlstate() == Some("57014") => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    pub(super) async fn cancel(&self, endpoint: &Endpoint) -> Result<()> {
+        let socket = socket::open(endpoint).await.map_err(io_error)?;
+        self.cancel_token
+            .cancel_query_raw(Tap::new(socket, Arc::default()), NoTls)
+            .await
+            .map_err(convert)
+    }
+
+    /// The driver says goodbye when its client is dropped.
+    pub(super) async fn close(&self) {
+        self.client.write().await.take();
+        let _aborted = (&mut *self.task.lock().await).await;
+    }
+
+    pub(crate) fn abort(&self) {
+        self.ended.get_or_init(|| lost("the connection is closed"));
+        self.abort.abort();
+    }
+}
+
+impl Drop for Wire {
+    fn drop(&mut self) {
+        self.abort.abort();
+    }
+}
