@@ -1,0 +1,57 @@
+//! Runs the pool and its peers in turns, and prints their medians and ratios.
+
+mod borrow;
+mod harness;
+mod null;
+mod query;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use pool_testkit::Flavor;
+
+use self::harness::Bench;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Options {
+    /// Run only the cases whose names hold all of these words, such as `borrow` or `query point`
+    words: Vec<String>,
+    /// Use only this server: postgres, mysql or mariadb
+    #[arg(long)]
+    db: Option<Flavor>,
+    /// Turns for each contender
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// The length of a turn, in milliseconds
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(1..))]
+    turn: u64,
+    /// Run only the contenders whose names hold this text, as for a profile
+    #[arg(long)]
+    only: Option<String>,
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let mut bench = Bench::new(&options)?;
+    borrow::run(&mut bench)?;
+    for flavor in Flavor::ALL.into_iter().filter(|&flavor| options.db.is_none_or(|db| db == flavor))
+    {
+        query::run(&mut bench, flavor)?;
+    }
+    ensure!(!bench.results.is_empty(), "no benchmark is called {:?}", options.words.join(" "));
+    if options.json {
+        println!("{}", serde_json::to_string_pretty(&bench.results)?);
+    }
+    Ok(())
+}
+
+impl Options {
+    fn turn(&self) -> Duration {
+        Duration::from_millis(self.turn)
+    }
+}
