@@ -21,6 +21,7 @@ mod harness;
 mod install;
 mod programs;
 mod proxy;
+mod replication;
 mod server;
 mod test_db;
 
@@ -31,5 +32,6 @@ pub use harness::eventually;
 pub use harness::run_test;
 pub use install::ensure_installed;
 pub use proxy::{Lose, Proxy};
+pub use replication::Pair;
 pub use server::{Server, ServerBuilder};
 pub use test_db::{Session, TestDb};
