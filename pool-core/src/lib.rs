@@ -18,6 +18,7 @@
 mod clock;
 pub mod config;
 mod connection;
+mod credentials;
 pub mod driver;
 mod error;
 pub mod filter;
@@ -38,6 +39,7 @@ pub use async_trait::async_trait;
 pub use inventory::submit;
 
 pub use self::config::{Config, SessionReset};
+pub use self::credentials::{Login, LoginRequest};
 pub use self::error::{Error, ErrorKind, Result, ServerError};
 pub use self::id::{ConnectionId, PoolId, ResultId, StatementId, TransactionId};
 pub use self::limits::Limits;

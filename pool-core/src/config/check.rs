@@ -52,6 +52,15 @@ impl Config {
         if self.validation_query.is_some() && self.validator.is_some() {
             return Err(Error::config("validation_query and a validator are both set: choose one"));
         }
+        let sources = [
+            ("password", self.password.is_some()),
+            ("password_file", self.password_file.is_some()),
+            ("a credentials provider", self.credentials.is_some()),
+        ];
+        let mut given = sources.into_iter().filter(|&(_, is_set)| is_set);
+        if let (Some((one, _)), Some((other, _))) = (given.next(), given.next()) {
+            return Err(Error::config(format!("{one} and {other} are both set: choose one")));
+        }
         Ok(())
     }
 

@@ -6,18 +6,21 @@ pub mod units;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 pub(crate) use self::check::check_max_active;
 pub(crate) use self::lenient::from_value;
+use crate::credentials::{Provider, ProviderError};
 use crate::filter::{Filter, FilterList};
 use crate::sorter::Sorter;
 use crate::target::{self, DbType, Secret};
-use crate::{Error, Result, Validator};
+use crate::{Error, Login, LoginRequest, Result, Validator};
 
 /// When a returned connection's session is put back to its state after `init_sql`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +66,8 @@ macro_rules! settings {
             pub(crate) sorters: Vec<Arc<dyn Sorter>>,
             #[serde(skip)]
             pub(crate) validator: Option<Arc<dyn Validator>>,
+            #[serde(skip)]
+            pub(crate) credentials: Option<Provider>,
         }
 
         impl Default for Config {
@@ -73,6 +78,7 @@ macro_rules! settings {
                     filters: FilterList::default(),
                     sorters: Vec::new(),
                     validator: None,
+                    credentials: None,
                 }
             }
         }
@@ -99,6 +105,8 @@ settings! {
     /// The login's password, in place of the URL's.
     #[serde(skip_serializing)]
     password: Option<Secret> = None, |password: impl Into<Secret>| Some(password.into());
+    /// A file that holds the password, in place of the URL's. It is read for each new connection.
+    password_file: Option<PathBuf> = None, |path: impl Into<PathBuf>| Some(path.into());
     /// The pool's name in errors, logs and reports. By default `pool-` and its id.
     name: Option<String> = None, |name: impl Into<String>| Some(name.into());
     /// The kind of database, which chooses the sorter. By default it comes from the URL.
@@ -233,6 +241,29 @@ impl Config {
             *settings = Value::Object(serde_json::Map::new());
         }
         settings[key] = value.into();
+        self
+    }
+
+    /// Asks `provider` whom to log in as, for each new connection and within `connect_timeout`. After
+    /// a refused login it is asked again, with [`refresh`](LoginRequest::refresh) set. The text of
+    /// its error reaches the borrower, but no log or report.
+    ///
+    /// ```
+    /// # async fn token_for(host: String) -> std::io::Result<String> { Ok(host) }
+    /// use pool_core::{Config, Login};
+    ///
+    /// let config = Config::new("postgres://app@localhost/shop").credentials(|request| async move {
+    ///     Ok(Login::password(token_for(request.host.to_string()).await?))
+    /// });
+    /// ```
+    pub fn credentials<F>(
+        mut self,
+        provider: impl Fn(LoginRequest) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Login, ProviderError>> + Send + 'static,
+    {
+        self.credentials = Some(Arc::new(move |request| provider(request).boxed()));
         self
     }
 

@@ -1,32 +1,35 @@
 //! One server, and whom to log in as.
 
+use std::fmt;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use super::ConnectError;
 use crate::Result;
-use crate::target::{Host, Secret, Target};
+use crate::credentials::Credentials;
+pub use crate::credentials::Login;
+use crate::target::{Host, Target};
 
 /// The one server that a session talks to. A session keeps it, so that its cancel requests reach
 /// the same server whatever DNS says by then.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Endpoint {
     target: Arc<Target>,
+    credentials: Arc<Credentials>,
     host: Host,
     address: Option<SocketAddr>,
-}
-
-/// A name and a password.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Login {
-    /// The account's name. `None` leaves it to the driver.
-    pub user: Option<String>,
-    /// Its password.
-    pub password: Option<Secret>,
+    /// The login that [`connect`](Self::connect) is trying. It lapses with that attempt.
+    on_trial: Weak<Login>,
 }
 
 impl Endpoint {
-    pub(crate) fn new(target: Arc<Target>, host: Host, address: Option<SocketAddr>) -> Self {
-        Self { target, host, address }
+    pub(crate) fn new(
+        target: Arc<Target>,
+        credentials: Arc<Credentials>,
+        host: Host,
+        address: Option<SocketAddr>,
+    ) -> Self {
+        Self { target, credentials, host, address, on_trial: Weak::new() }
     }
 
     /// All that the URL says.
@@ -46,6 +49,37 @@ impl Endpoint {
 
     /// Whom to log in as now. Ask for each new connection, cancel connections too.
     pub async fn login(&self) -> Result<Login> {
-        Ok(Login { user: self.target.user.clone(), password: self.target.password.clone() })
+        match self.on_trial.upgrade() {
+            Some(login) => Ok(Login::clone(&login)),
+            None => self.credentials.current(&self.host).await,
+        }
+    }
+
+    /// Runs `attempt`, which logs in to the endpoint that it is given, under the pool's rules for a
+    /// refused login: one retry if fresh credentials differ, and a pause before the same are sent
+    /// again. The pool opens sessions through this; a driver opens its side connections so.
+    pub async fn connect<T, F: Future<Output = Result<T, ConnectError>>>(
+        &self,
+        attempt: impl Fn(Self) -> F,
+    ) -> Result<T, ConnectError> {
+        let with_login = |login| {
+            let login = Arc::new(login);
+            let attempt = attempt(Self { on_trial: Arc::downgrade(&login), ..self.clone() });
+            async move {
+                let _on_trial = login;
+                // No statement of the user's has run yet, so the server's words can echo none.
+                attempt.await.map_err(|failure| failure.map(crate::Error::disclosed))
+            }
+        };
+        self.credentials.log_in(&self.host, with_login).await
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint")
+            .field("host", &self.host)
+            .field("address", &self.address)
+            .finish_non_exhaustive()
     }
 }

@@ -8,6 +8,7 @@ mod borrow;
 mod chores;
 mod control;
 mod desk;
+mod hosts;
 mod ledger;
 mod open;
 mod outage;

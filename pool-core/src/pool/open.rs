@@ -1,14 +1,20 @@
-//! Opening one session: the filters' say, DNS, the driver's connect, and `init_sql`.
+//! Opening one session on one host: the filters' say, DNS, the login, the role and `init_sql`.
 
 use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use humantime::format_duration;
 
 use super::Shared;
-use crate::clock::within;
+use super::hosts::{HEAD_START, Hosts};
+use crate::clock::{Moment, within};
+use crate::credentials::Credentials;
 use crate::driver::{ConnectError, Connector, Endpoint, Session};
 use crate::filter::Connected;
 use crate::target::{Host, ServerRole, Target};
@@ -23,12 +29,63 @@ pub(crate) struct Opened {
 }
 
 pub(super) struct Opener {
-    pub(super) connector: Box<dyn Connector>,
-    pub(super) target: Arc<Target>,
+    connector: Box<dyn Connector>,
+    target: Arc<Target>,
+    credentials: Arc<Credentials>,
+    pub(super) hosts: Hosts,
+}
+
+impl Opener {
+    pub(super) fn new(
+        connector: Box<dyn Connector>,
+        target: Target,
+        credentials: Credentials,
+    ) -> Self {
+        let hosts = Hosts::new(&target);
+        Self { connector, target: Arc::new(target), credentials: Arc::new(credentials), hosts }
+    }
+
+    /// Whether a connect may succeed soon after one was rejected: with other credentials, or on
+    /// another host.
+    pub(super) fn has_alternatives(&self) -> bool {
+        self.credentials.may_change() || self.target.hosts.len() > 1
+    }
+}
+
+/// A session on a server that has the wanted role.
+pub(super) struct Found {
+    pub(super) session: Box<dyn Session>,
+    /// Whether the server takes writes, if the URL cares.
+    pub(super) writable: Option<bool>,
+}
+
+/// Why a host gave no session.
+pub(super) enum Miss {
+    Failed(ConnectError),
+    WrongRole { writable: bool },
+}
+
+impl Miss {
+    pub(super) fn into_failure(self, host: &Host) -> ConnectError {
+        let failure = match self {
+            Self::Failed(failure) => failure,
+            Self::WrongRole { writable: true } => unavailable("the server is not read-only"),
+            Self::WrongRole { writable: false } => unavailable("the server is read-only"),
+        };
+        failure.map(|error| {
+            error.context(ErrorKind::Connect, format_args!("cannot connect to {host}"))
+        })
+    }
+}
+
+impl From<ConnectError> for Miss {
+    fn from(failure: ConnectError) -> Self {
+        Self::Failed(failure)
+    }
 }
 
 impl ConnectError {
-    fn map(self, change: impl FnOnce(Error) -> Error) -> Self {
+    pub(crate) fn map(self, change: impl FnOnce(Error) -> Error) -> Self {
         match self {
             Self::Rejected(error) => Self::Rejected(change(error)),
             Self::Unavailable(error) => Self::Unavailable(change(error)),
@@ -36,78 +93,168 @@ impl ConnectError {
     }
 }
 
-fn unavailable(message: impl Into<String>) -> ConnectError {
+pub(super) fn unavailable(message: impl Into<String>) -> ConnectError {
     ConnectError::Unavailable(Error::new(ErrorKind::Connect, message))
 }
 
 impl Shared {
-    /// Opens a session on the first of the URL's hosts that will do.
-    pub(super) async fn open(&self) -> Result<Opened, ConnectError> {
+    /// Opens a session on the best of the URL's hosts that will do.
+    pub(super) async fn open(self: &Arc<Self>) -> Result<Opened, ConnectError> {
+        self.ensure_hosts_are_tended();
         let began = self.clock.now();
-        let mut result = Err(unavailable("the URL names no host"));
-        for host in &self.opener.target.hosts {
-            let limit = self.info.config.connect_timeout;
-            let attempt = within(limit, AssertUnwindSafe(self.open_on(host)).catch_unwind()).await;
-            result = match attempt {
-                Some(Ok(result)) => result,
-                Some(Err(_panic)) => Err(unavailable("the driver panicked")),
-                None => Err(unavailable(format!(
-                    "no answer within connect_timeout = {}",
-                    format_duration(limit.unwrap_or_default())
-                ))),
-            }
-            .map_err(|failure| {
-                failure.map(|error| {
-                    error.context(ErrorKind::Connect, format_args!("cannot connect to {host}"))
-                })
-            });
-            if result.is_ok() {
-                break;
-            }
-        }
+        let result = match self.search_hosts().await {
+            Ok((host, found, deadline)) => self
+                .until(deadline, self.prepare(host, found))
+                .await
+                .unwrap_or_else(|| Err(self.no_answer("to init_sql ").into()))
+                .map_err(|miss| miss.into_failure(host)),
+            Err(failure) => Err(failure),
+        };
         let outcome = result.as_ref().map(|opened| opened.id).map_err(ConnectError::error);
         let event = Connected { outcome, elapsed: self.clock.now() - began };
         self.chain.tell(|filter| filter.on_connect(&event));
         result
     }
 
-    async fn open_on(&self, host: &Host) -> Result<Opened, ConnectError> {
-        self.chain.before_connect().await.map_err(ConnectError::Unavailable)?;
-        // No statement of the user's has run yet, so the server's words can echo none.
-        let session =
-            self.opener.log_in(host).await.map_err(|failure| failure.map(Error::disclosed))?;
-        run_init_sql(&*session, &self.info.config).await.map_err(|error| match error.kind() {
+    /// Logs in to one host, and tells the deadline that is left for `init_sql`. Its addresses are
+    /// tried in turn, each with a deadline of its own and a head start on the next.
+    pub(super) async fn find_on(
+        &self,
+        place: usize,
+        role: ServerRole,
+    ) -> Result<(Found, Moment), Miss> {
+        let (host, limit) = (&self.opener.target.hosts[place], self.info.config.connect_timeout);
+        let first_deadline = self.clock.now().after(limit);
+        let resolve = async {
+            self.chain.before_connect().await.map_err(ConnectError::Unavailable)?;
+            Ok(addresses(host).await?)
+        };
+        let mut addresses = self
+            .until(first_deadline, resolve)
+            .await
+            .unwrap_or_else(|| Err(self.no_answer("").into()))?;
+        self.opener.hosts.order_addresses(place, &mut addresses);
+
+        let (mut untried, mut running) = (addresses.into_iter(), FuturesUnordered::new());
+        let mut first_deadline = Some(first_deadline);
+        let mut failures = Vec::new();
+        loop {
+            if let Some(address) = untried.next() {
+                let deadline = first_deadline.take().unwrap_or(self.clock.now().after(limit));
+                let attempt = self.find_at(host, address, role, deadline);
+                running.push(attempt.map(move |result| (address, deadline, result)));
+            }
+            match within((untried.len() > 0).then_some(HEAD_START), running.next()).await {
+                None => {}
+                Some(Some((address, deadline, Ok(found)))) => {
+                    self.opener.hosts.note_address(place, address);
+                    return Ok((found, deadline));
+                }
+                Some(Some((address, _, Err(Miss::Failed(ConnectError::Unavailable(error)))))) => {
+                    failures.push((address, error));
+                }
+                // The server has answered, and as in libpq it speaks for the whole name.
+                Some(Some((_, _, Err(miss)))) => return Err(miss),
+                Some(None) => return Err(failure_of_addresses(failures).into()),
+            }
+        }
+    }
+
+    async fn find_at(
+        &self,
+        host: &Host,
+        address: Option<SocketAddr>,
+        role: ServerRole,
+        deadline: Moment,
+    ) -> Result<Found, Miss> {
+        let Opener { connector, target, credentials, .. } = &self.opener;
+        let endpoint = Endpoint::new(target.clone(), credentials.clone(), host.clone(), address);
+        let has_credentials = AtomicBool::new(false);
+        let attempt = |endpoint| {
+            has_credentials.store(true, Relaxed);
+            connector.connect(endpoint)
+        };
+        let find = async {
+            let session = endpoint.connect(attempt).await?;
+            if role == ServerRole::Any {
+                return Ok(Found { session, writable: None });
+            }
+            // Before `init_sql`, which may change the answer or fail on a standby.
+            match (role, is_writable(&*session).await?) {
+                (ServerRole::Writable, writable @ false)
+                | (ServerRole::ReadOnly, writable @ true) => {
+                    self.say_goodbye(&*session).await;
+                    Err(Miss::WrongRole { writable })
+                }
+                (_, writable) => Ok(Found { session, writable: Some(writable) }),
+            }
+        };
+        self.until(deadline, find).await.unwrap_or_else(|| {
+            let source =
+                if has_credentials.load(Relaxed) { "" } else { "from the source of credentials " };
+            Err(self.no_answer(source).into())
+        })
+    }
+
+    async fn prepare(&self, host: &Host, found: Found) -> Result<Opened, Miss> {
+        let (Found { session, writable }, config) = (found, &self.info.config);
+        run_init_sql(&*session, config).await.map_err(|error| match error.kind() {
             ErrorKind::ConnectionLost => ConnectError::Unavailable(error),
             _ => ConnectError::Rejected(error),
         })?;
-        let writable = match session.is_read_only().await {
-            Ok(read_only) => !read_only,
-            // A server that only shares the protocol may not know the question.
-            Err(error) if error.kind() == ErrorKind::Database && session.closed().is_none() => true,
-            Err(error) => return Err(ConnectError::Unavailable(error)),
+        let writable = match writable {
+            Some(writable) if config.init_sql.is_empty() => writable,
+            _ => is_writable(&*session).await?,
         };
-        match self.opener.target.role {
-            ServerRole::Writable if !writable => Err(unavailable("the server is read-only")),
-            ServerRole::ReadOnly if writable => Err(unavailable("the server is not read-only")),
-            _ => Ok(Opened { id: ConnectionId::next(), session, host: host.to_string(), writable }),
-        }
+        Ok(Opened { id: ConnectionId::next(), session, host: host.to_string(), writable })
+    }
+
+    /// Servers log a socket that just closes as an aborted connection.
+    pub(super) async fn say_goodbye(&self, session: &dyn Session) {
+        within(self.info.config.cleanup_timeout, session.close()).await;
+        session.abort();
+    }
+
+    /// Runs a step of a connect. `None` means that the deadline has passed.
+    async fn until<T>(
+        &self,
+        deadline: Moment,
+        step: impl Future<Output = Result<T, Miss>>,
+    ) -> Option<Result<T, Miss>> {
+        let limit = (deadline != Moment::NEVER).then(|| deadline - self.clock.now());
+        let result = within(limit, AssertUnwindSafe(step).catch_unwind()).await?;
+        Some(result.unwrap_or_else(|_panic| Err(unavailable("the driver panicked").into())))
+    }
+
+    fn no_answer(&self, whence: &str) -> ConnectError {
+        let limit = format_duration(self.info.config.connect_timeout.unwrap_or(Duration::ZERO));
+        unavailable(format!("no answer {whence}within connect_timeout = {limit}"))
     }
 }
 
-impl Opener {
-    async fn log_in(&self, host: &Host) -> Result<Box<dyn Session>, ConnectError> {
-        let mut result = Err(unavailable("the name has no address"));
-        for address in addresses(host).await? {
-            result = self
-                .connector
-                .connect(Endpoint::new(self.target.clone(), host.clone(), address))
-                .await;
-            if !matches!(result, Err(ConnectError::Unavailable(_))) {
-                break;
-            }
-        }
-        result
+async fn is_writable(session: &dyn Session) -> Result<bool, ConnectError> {
+    match session.is_read_only().await {
+        Ok(read_only) => Ok(!read_only),
+        // A server that only shares the protocol may not know the question.
+        Err(error) if error.kind() == ErrorKind::Database && session.closed().is_none() => Ok(true),
+        Err(error) => Err(ConnectError::Unavailable(error)),
     }
+}
+
+fn failure_of_addresses(failures: Vec<(Option<SocketAddr>, Error)>) -> ConnectError {
+    let are_several = failures.len() > 1;
+    let errors = failures.into_iter().map(|(address, error)| match address {
+        Some(address) if are_several => error.context(ErrorKind::Connect, address.ip()),
+        _ => error,
+    });
+    errors
+        .reduce(join_errors)
+        .map_or_else(|| unavailable("the name has no address"), ConnectError::Unavailable)
+}
+
+/// One error with the words of both, and the codes and the source of the `later`.
+pub(super) fn join_errors(earlier: Error, later: Error) -> Error {
+    later.context(ErrorKind::Connect, format_args!("{}; also", earlier.redacted()))
 }
 
 async fn addresses(host: &Host) -> Result<Vec<Option<SocketAddr>>, ConnectError> {

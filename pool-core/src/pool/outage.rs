@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use crate::Error;
 use crate::clock::Moment;
+use crate::credentials::PAUSE_AFTER_REFUSAL;
 use crate::driver::ConnectError;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 /// Short, since a restarting server is usually back in seconds and one attempt at a time is cheap.
 const LONGEST_PAUSE: Duration = Duration::from_millis(350);
-/// Servers lock accounts and block hosts that keep failing to log in.
-const PAUSE_AFTER_REJECTION: Duration = Duration::from_secs(5);
 /// A failure that nobody has had reason to retry for this long says nothing about the present.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(15);
 
@@ -18,7 +17,11 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(15);
 pub(super) struct Outage {
     last: Option<ConnectError>,
     failures: u32,
+    failed_at: Moment,
     retry_at: Moment,
+    /// Other credentials or another host may work soon after a rejection, so the pause is short.
+    /// `Credentials` still keeps the refused login from being sent again.
+    pub(super) has_alternatives: bool,
 }
 
 impl Outage {
@@ -26,19 +29,20 @@ impl Outage {
         self.failures =
             if self.current(now).is_some() { self.failures.saturating_add(1) } else { 1 };
         let pause = match failure {
-            ConnectError::Rejected(_) => PAUSE_AFTER_REJECTION,
-            ConnectError::Unavailable(_) => {
+            ConnectError::Rejected(_) if !self.has_alternatives => PAUSE_AFTER_REFUSAL,
+            _ => {
                 let doubled = FIRST_PAUSE * (1 << (self.failures - 1).min(8));
                 // Jitter, so that a fleet of pools does not retry in step.
                 doubled.min(LONGEST_PAUSE).mul_f64(1.0 - fastrand::f64() / 3.0)
             }
         };
         self.retry_at = self.retry_at.max(now + pause);
+        self.failed_at = now;
         self.last = Some(failure);
     }
 
     pub(super) fn end(&mut self) {
-        *self = Self::default();
+        *self = Self { has_alternatives: self.has_alternatives, ..Self::default() };
     }
 
     fn current(&self, now: Moment) -> Option<&ConnectError> {
@@ -54,10 +58,12 @@ impl Outage {
         self.retry_at
     }
 
-    /// The error of a refused login, until the next attempt is due.
+    /// The error of a refused login, until the next attempt is due. With alternatives it holds only
+    /// for those who waited as it was recorded: a later borrower gets an attempt of its own.
     pub(super) fn rejection(&self, now: Moment) -> Option<&Error> {
+        let holds = if self.has_alternatives { now == self.failed_at } else { now < self.retry_at };
         match &self.last {
-            Some(ConnectError::Rejected(error)) if now < self.retry_at => Some(error),
+            Some(ConnectError::Rejected(error)) if holds => Some(error),
             _ => None,
         }
     }

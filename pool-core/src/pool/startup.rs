@@ -16,6 +16,7 @@ use super::open::{Opened, Opener};
 use super::outage::Outage;
 use super::{Handle, Shared, closed_error, name_of};
 use crate::clock::{AtomicMoment, Clock, Moment, within};
+use crate::credentials::{Credentials, LoginRecord};
 use crate::driver::{ConnectError, Driver, Profile};
 use crate::filter::{Chain, FilterList, PoolInfo, Setup};
 use crate::shelf::Shelf;
@@ -33,6 +34,7 @@ pub(super) struct Startup {
     /// Failed starts back off as failed connects do, by the time since `epoch`.
     outage: Outage,
     epoch: Instant,
+    logins: Arc<LoginRecord>,
     pub(super) closed: bool,
 }
 
@@ -43,6 +45,7 @@ impl Default for Startup {
             last_failure: None,
             outage: Outage::default(),
             epoch: Instant::now(),
+            logins: Arc::default(),
             closed: false,
         }
     }
@@ -64,7 +67,7 @@ impl Startup {
 
 enum Failure {
     Setup(Error),
-    Connect(ConnectError),
+    Connect { failure: ConnectError, has_alternatives: bool },
 }
 
 impl Handle {
@@ -108,12 +111,12 @@ impl Handle {
         startup.attempt = Some(attempt.clone());
         let (id, site, driver, config) =
             (self.id, self.site, self.driver.clone(), self.config.clone());
-        let handle = Arc::downgrade(self);
+        let (handle, logins) = (Arc::downgrade(self), startup.logins.clone());
         runtime.spawn(async move {
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
-            let result = start(id, site, &*driver, config, prove_login).await;
+            let result = start(id, site, &*driver, config, logins, prove_login).await;
             report.send_replace(Self::conclude(&handle, result));
         });
         Ok(attempt)
@@ -136,8 +139,9 @@ impl Handle {
                 None
             }
             Err(Failure::Setup(error)) => Some(error),
-            Err(Failure::Connect(failure)) => {
+            Err(Failure::Connect { failure, has_alternatives }) => {
                 let now = startup.now();
+                startup.outage.has_alternatives = has_alternatives;
                 startup.outage.record(failure.clone(), now);
                 Some(failure.error().clone())
             }
@@ -205,6 +209,7 @@ async fn start(
     site: &'static Location<'static>,
     driver: &dyn Driver,
     mut config: Config,
+    logins: Arc<LoginRecord>,
     prove_login: bool,
 ) -> Result<Arc<Shared>, Failure> {
     let profile = driver.profile();
@@ -240,6 +245,7 @@ async fn start(
     chain.tell(|filter| filter.on_start(&info));
 
     let config = &info.config;
+    let credentials = Credentials::new(config, &target, logins);
     let pool = Arc::new(Shared {
         shelf: Shelf::new(config.max_active, Ledger::new(config)),
         clock: Clock::new(profile.virtual_time),
@@ -249,7 +255,7 @@ async fn start(
             && !config.test_on_return,
         limits: AtomicCell::new(Limits::of(config)),
         texts: TextCache::new(config.clean_functions.clone()),
-        opener: Opener { connector, target: Arc::new(target) },
+        opener: Opener::new(connector, target, credentials),
         runtime: Mutex::new(None),
         alarm: AtomicMoment::new(Moment::NEVER),
         bell: Notify::new(),
@@ -265,7 +271,8 @@ async fn start(
         Ok(initial) => initial,
         Err(failure) => {
             pool.chain.close().await;
-            return Err(Failure::Connect(failure));
+            let has_alternatives = pool.opener.has_alternatives();
+            return Err(Failure::Connect { failure, has_alternatives });
         }
     };
     pool.launch(initial);
@@ -282,7 +289,10 @@ async fn start(
 impl Shared {
     /// The first connect must succeed. After that a server that is short of room does not keep the
     /// program from starting.
-    async fn open_initial(&self, prove_login: bool) -> Result<Vec<Opened>, ConnectError> {
+    async fn open_initial(
+        self: &Arc<Self>,
+        prove_login: bool,
+    ) -> Result<Vec<Opened>, ConnectError> {
         let config = &self.info.config;
         if config.initial_size == 0 && !prove_login {
             return Ok(Vec::new());
@@ -323,11 +333,13 @@ impl Shared {
         *self.runtime.lock() = tokio::runtime::Handle::try_current().ok();
         let now = self.clock.now();
         let mut desk = self.desk();
+        desk.outage.has_alternatives = self.opener.has_alternatives();
         for opened in initial {
             let slot = desk.reserve_slot();
             desk.install(slot, opened, now, now);
         }
         drop(desk);
         self.ensure_upkeep();
+        self.ensure_hosts_are_tended();
     }
 }

@@ -1,0 +1,106 @@
+//! Takes back the hosts that have recovered, and moves connections to them, off the borrowers' path.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use super::{Attempt, Standing};
+use crate::CloseReason;
+use crate::pool::Shared;
+use crate::pool::ledger::Stage;
+use crate::target::ServerRole;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// A primary in a list of replicas stays one for months.
+const PERIOD_FOR_WRONG_ROLE: Duration = Duration::from_secs(5);
+/// A probe that went out while the host was silent may never be answered.
+const PROBE_LIMIT: Duration = Duration::from_secs(3);
+
+/// Notices that the task was dropped with its runtime, so that the next connect starts another.
+struct Tender(Arc<Shared>);
+
+impl Drop for Tender {
+    fn drop(&mut self) {
+        self.0.opener.hosts.is_tended.store(false, Relaxed);
+    }
+}
+
+impl Shared {
+    pub(in crate::pool) fn ensure_hosts_are_tended(self: &Arc<Self>) {
+        let target = &self.info.target;
+        // A writer stays with the server that it has found, even if an old primary comes back.
+        let is_writer = target.role == ServerRole::Writable && !target.load_balance;
+        if target.hosts.len() == 1 || is_writer || self.opener.hosts.is_tended.swap(true, Relaxed) {
+            return;
+        }
+        let tender = Tender(self.clone());
+        self.spawn(async move {
+            let (tender, mut closing) = (&tender, tender.0.closing.subscribe());
+            let pool = &tender.0;
+            let hosts = join_all((0..pool.info.target.hosts.len()).map(|place| pool.tend(place)));
+            tokio::select! {
+                _ = hosts => {}
+                _ = closing.wait_for(|&closing| closing) => {}
+            }
+        });
+    }
+
+    async fn tend(self: &Arc<Self>, place: usize) {
+        loop {
+            let has_wrong_role = self.opener.hosts.state(place).standing == Standing::WrongRole;
+            sleep(if has_wrong_role { PERIOD_FOR_WRONG_ROLE } else { PERIOD }).await;
+            let is_in_use = {
+                let desk = self.desk();
+                desk.stage == Stage::Lending && desk.open() > 0
+            };
+            if is_in_use && self.probe(place).await {
+                self.make_room_for(place);
+            }
+        }
+    }
+
+    /// Whether a host is fit. One that is set aside is asked.
+    async fn probe(&self, place: usize) -> bool {
+        let hosts = &self.opener.hosts;
+        if hosts.state(place).standing != Standing::Fit {
+            let attempt = Attempt::begin(self, place, &mut hosts.states.lock()[place]);
+            if let Ok(Ok((found, _))) =
+                timeout(PROBE_LIMIT, attempt.run(self.info.target.role)).await
+            {
+                self.say_goodbye(&*found.session).await;
+            }
+        }
+        hosts.state(place).standing == Standing::Fit
+    }
+
+    /// Retires connections whose replacements belong on the fit host at `place`.
+    fn make_room_for(self: &Arc<Self>, place: usize) {
+        let hosts = &self.opener.hosts;
+        let connections = self.connections_by_host();
+        let is_last_resort = |other: usize| {
+            self.info.target.role == ServerRole::PreferReadOnly
+                && hosts.state(other).standing == Standing::WrongRole
+        };
+        let surplus = |other: usize| match is_last_resort(other) {
+            true => connections[other].div_ceil(2),
+            false if hosts.load_balance => {
+                connections[other].saturating_sub(connections[place] + hosts.state(place).attempts)
+                    / 2
+            }
+            false => 0,
+        };
+        let surpluses = (0..connections.len()).map(|other| (surplus(other), other));
+        if let Some((mut surplus @ 1.., fullest)) = surpluses.max() {
+            self.desk().retire_where(CloseReason::Requested, |connection| {
+                let is_chosen = surplus > 0
+                    && connection.retired().is_none()
+                    && connection.host == hosts.names[fullest];
+                surplus -= usize::from(is_chosen);
+                is_chosen
+            });
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Credentials, several servers and live control, through both drivers on real servers.
+
+mod control;
+mod credentials;
+mod failover;
+mod hosts;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use pool_core::Config;
+use pool_either::Pool;
+use pool_testkit::{Flavor, TestDb};
+
+fn config(url: impl Into<String>) -> Config {
+    Config::new(url).filters("").max_active(4)
+}
+
+/// The database's URL, with other hosts and with parameters.
+fn url_of(db: &TestDb, hosts: &[SocketAddr], parameters: &str) -> String {
+    let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+    let url = db.url().replace(&db.server().addr().to_string(), &hosts.join(","));
+    if parameters.is_empty() { url } else { format!("{url}?{parameters}") }
+}
+
+fn sleep_sql(flavor: Flavor) -> &'static str {
+    if flavor == Flavor::Postgres { "SELECT pg_sleep(100)" } else { "SELECT SLEEP(100)" }
+}
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// Borrows all the connections at once, and runs a statement on each.
+async fn fill(pool: &Pool) -> pool_core::Result<()> {
+    for mut connection in try_join_all((0..pool.status().max_active).map(|_| pool.get())).await? {
+        connection.run("SELECT 1").await?;
+    }
+    Ok(())
+}
+
+fn connections_to(pool: &Pool, host: SocketAddr) -> usize {
+    pool.connections().iter().filter(|connection| connection.host == host.to_string()).count()
+}
