@@ -6,3 +6,10 @@
 
 #[cfg(feature = "log")]
 pub mod log;
+#[cfg(feature = "stat-api")]
+pub mod stat;
+
+#[cfg(feature = "stat-api")]
+mod shape_id;
+#[cfg(feature = "stat-api")]
+mod text;
