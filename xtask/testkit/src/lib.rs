@@ -16,6 +16,7 @@
 //! calls returns a `Result`.
 
 mod client;
+pub mod fake;
 mod flavor;
 mod harness;
 mod install;
