@@ -94,11 +94,12 @@ impl<'a> Desk<'a> {
         let wanted = self.line.waiting() > 0 && self.stage == Stage::Lending;
         let condition = match self.pool.condition(&connection, now) {
             // However short the limits are, a connection that was opened for a waiter serves it.
-            Condition::Unverified | Condition::Finished(CloseReason::Lifetime)
-                if verified && wanted && connection.retired().is_none() =>
+            Condition::Finished(CloseReason::Lifetime)
+                if verified && wanted && connection.uses() == 0 =>
             {
                 Condition::Ready
             }
+            Condition::Unverified if verified && wanted => Condition::Ready,
             condition => condition,
         };
         match condition {
@@ -132,7 +133,8 @@ impl<'a> Desk<'a> {
         {
             self.offer(connection, false, now);
         }
-        if self.used() < self.max_active && self.line.waiting() > 0 {
+        // Not `used`: connects that hang may fill every slot, and `fail_fast` holds then too.
+        if self.open() < self.max_active && self.line.waiting() > 0 {
             self.connect_for(self.line.waiting(), now);
             self.turn_away_the_hopeless(now);
         }
@@ -229,8 +231,10 @@ impl<'a> Desk<'a> {
             self.open_connections().filter(|connection| is_doubted(connection)).cloned().collect();
         for connection in doubted {
             connection.doubted.store(true, Relaxed);
-            if let Some(idle) = self.line.take(connection.slot) {
-                self.check(idle, expected);
+            let Some(idle) = self.line.take(connection.slot) else { continue };
+            match self.pool.condition(&idle, self.pool.clock.now()) {
+                Condition::Finished(reason) => self.discard(&idle, reason),
+                _ => self.check(idle, expected),
             }
         }
     }
