@@ -126,8 +126,12 @@ impl Sorters {
     pub(crate) fn choose(own: &[Arc<dyn Sorter>], db_type: DbType) -> Result<Self> {
         let mut registered: Vec<_> = inventory::iter::<SorterRegistration>().collect();
         registered.sort_by_key(|registration| (registration.last_word, registration.name));
-        let created = registered.iter().filter_map(|registration| (registration.create)(db_type));
-        let sorters: Vec<_> = own.iter().cloned().chain(created.map(Arc::from)).collect();
+        let mut sorters = own.to_vec();
+        for SorterRegistration { name, create, .. } in registered {
+            let created = catch_unwind(|| create(db_type))
+                .map_err(|_| Error::config(format!("the sorter `{name}` panicked")))?;
+            sorters.extend(created.map(Arc::from));
+        }
         if sorters.is_empty() {
             return Err(Error::config(format!(
                 "no exception sorter matches db_type = {db_type}: link one with `use pool_sorters as _;` \

@@ -1,11 +1,14 @@
 //! Validation with the user's own code.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 
-use crate::Result;
 use crate::driver::Session;
+use crate::{Error, ErrorKind, Result};
 
 /// Decides whether a connection is fit to lend, within `validation_timeout`.
 ///
@@ -31,19 +34,47 @@ pub trait Validator: Send + Sync + 'static {
 }
 
 /// A connection under validation. What runs on it bypasses the filters.
+///
+/// It takes one request at a time. Dropping one midway fails the validation.
 #[derive(Clone, Copy)]
-pub struct Probe<'a>(pub(crate) &'a dyn Session);
+pub struct Probe<'a> {
+    session: &'a dyn Session,
+    /// A request has begun and not ended.
+    busy: &'a AtomicBool,
+}
 
 impl Probe<'_> {
     /// One protocol ping.
     pub async fn ping(&self) -> Result<()> {
-        self.0.ping().await
+        self.ask(|| self.session.ping()).await
     }
 
     /// Runs `sql` and gives the first column of its first row, as text.
     pub async fn query(&self, sql: &str) -> Result<Option<String>> {
-        self.0.query(sql).await
+        self.ask(|| self.session.query(sql)).await
     }
+
+    async fn ask<T, F: Future<Output = Result<T>>>(&self, send: impl FnOnce() -> F) -> Result<T> {
+        if self.busy.swap(true, Relaxed) {
+            return Err(unfinished());
+        }
+        let answer = send().await;
+        self.busy.store(false, Relaxed);
+        answer
+    }
+}
+
+fn unfinished() -> Error {
+    Error::refused("the validator left a request unfinished")
+}
+
+/// Asks `validator` about `session`. Its yes counts only if it has left nothing running there.
+pub(crate) async fn consult(validator: &dyn Validator, session: &dyn Session) -> Result<()> {
+    let busy = AtomicBool::new(false);
+    let verdict = async { validator.validate(Probe { session, busy: &busy }).await };
+    let verdict = AssertUnwindSafe(verdict).catch_unwind().await;
+    verdict.map_err(|_| Error::new(ErrorKind::Filter, "the validator panicked"))??;
+    if busy.into_inner() { Err(unfinished()) } else { Ok(()) }
 }
 
 impl fmt::Debug for Probe<'_> {

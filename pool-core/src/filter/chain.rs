@@ -48,6 +48,11 @@ fn panicked(name: &str) -> Error {
     Error::new(ErrorKind::Filter, format!("the filter `{name}` panicked"))
 }
 
+fn blame(name: &str, error: Error) -> Error {
+    let kind = error.kind();
+    error.context(kind, format_args!("filter `{name}`"))
+}
+
 #[inline]
 fn contain<T>(name: &str, hook: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(hook)).map_err(|_| panicked(name))
@@ -75,8 +80,7 @@ impl Chain {
                 }
                 Err(error) => {
                     chain.close().await;
-                    let kind = error.kind();
-                    return Err(error.context(kind, format_args!("filter `{name}`")));
+                    return Err(blame(&name, error));
                 }
             }
         }
@@ -93,7 +97,9 @@ impl Chain {
             )));
         }
         let create = |choice: &super::registry::Choice| {
-            Ok((choice.name().to_owned(), contain(choice.name(), || choice.create(config))??))
+            let name = choice.name();
+            let filter = contain(name, || choice.create(config))?;
+            Ok((name.to_owned(), filter.map_err(|error| blame(name, error))?))
         };
         choices.iter().map(create).collect()
     }

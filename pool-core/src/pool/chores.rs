@@ -1,12 +1,10 @@
 //! The pool's own I/O: connecting, validating, cleaning and closing, each in a task with a deadline.
 
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::time::timeout;
 
 use super::Shared;
@@ -17,7 +15,7 @@ use crate::clock::{Moment, within};
 use crate::connection::Connection;
 use crate::driver::Session;
 use crate::filter::Discarded;
-use crate::{CloseReason, Error, ErrorKind, Probe, Result};
+use crate::{CloseReason, Error, ErrorKind, Result, validator};
 
 /// After these times waiters stop counting on a chore, and another connection is found for them.
 const CONNECT_STALLS_AFTER: Duration = Duration::from_secs(1);
@@ -354,12 +352,7 @@ impl Shared {
 
     pub(crate) async fn validate(&self, session: &dyn Session) -> Result<()> {
         self.within_validation_timeout(async {
-            let validation =
-                AssertUnwindSafe(async { self.validator.validate(Probe(session)).await })
-                    .catch_unwind();
-            validation
-                .await
-                .map_err(|_| Error::new(ErrorKind::Filter, "the validator panicked"))??;
+            validator::consult(&*self.validator, session).await?;
             // A query opens one where `init_sql` has turned autocommit off.
             if session.state().in_transaction {
                 session.query("ROLLBACK").await?;
