@@ -1,0 +1,15 @@
+//! The pool's logic, on the fake driver and under paused time.
+
+mod borrowing;
+mod closing;
+mod control;
+mod filter_choice;
+mod filter_hooks;
+mod holders;
+mod outages;
+mod recovery;
+mod sorters;
+mod startup;
+mod support;
+mod upkeep;
+mod validation;
