@@ -301,9 +301,7 @@ async fn close(mut duty: Duty, connection: Arc<Connection>, goodbye: Goodbye) {
     let mut part = pin!(async {
         match goodbye {
             Goodbye::Abort => {}
-            Goodbye::Polite => {
-                within(config.cleanup_timeout, connection.session.close()).await;
-            }
+            Goodbye::Polite => connection.session.close().await,
             Goodbye::Terminate { unresponsive } => {
                 if let Some(Err(error)) =
                     within(config.connect_timeout, connection.session.terminate(unresponsive)).await
@@ -313,14 +311,15 @@ async fn close(mut duty: Duty, connection: Arc<Connection>, goodbye: Goodbye) {
                 }
             }
         }
-        connection.session.abort();
     });
-    // An overloaded server may be slow to admit the connection that ends a runaway. That goes on
-    // for as long as any connect, but the slot does not wait for it.
     let is_done = within(config.cleanup_timeout, &mut part).await.is_some();
+    // Before the slot is free, or the next connect would make one socket too many.
+    connection.session.abort();
     duty.finish(|desk, _| desk.set_slot(connection.slot, SlotUse::Free));
     pool.slots_changed();
-    if !is_done {
+    // An overloaded server may be slow to admit the connection that ends a runaway. That goes on
+    // for as long as any connect, but the slot does not wait for it.
+    if !is_done && goodbye != Goodbye::Polite {
         let mut closed = pool.closed.subscribe();
         tokio::select! {
             () = part => {}
