@@ -31,6 +31,7 @@ pub mod sorter;
 pub mod sql;
 pub mod target;
 mod text_cache;
+pub mod tls;
 mod validator;
 
 /// For implementing this crate's traits.

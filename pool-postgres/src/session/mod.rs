@@ -1,7 +1,7 @@
 //! PostgreSQL as the pool's core sees it.
 
 mod prepared;
-mod socket;
+mod route;
 mod tap;
 mod wire;
 
@@ -16,9 +16,11 @@ use pool_core::driver::{
 };
 use pool_core::sql::{Dialect, Syntax, quote_identifier, quote_literal};
 use pool_core::target::{Protocol, Target};
+use pool_core::tls::Tls;
 use pool_core::{Config, Error, ErrorKind, Result, async_trait};
 
 use self::prepared::Prepared;
+use self::route::Route;
 pub(crate) use self::wire::Wire;
 use crate::error::lost;
 
@@ -45,16 +47,11 @@ impl Driver for Postgres {
     }
 
     fn connector(&self, target: &Target, config: &Config) -> Result<Box<dyn Connector>> {
-        if target.tls.mode.is_required() {
-            return Err(Error::config(format!(
-                "url: sslmode = {} needs TLS, which this build lacks",
-                target.tls.mode
-            )));
-        }
         if target.postgres.pgbouncer {
             return Err(Error::config("url: pgbouncer = true is not supported"));
         }
         Ok(Box::new(PgConnector {
+            tls: Arc::new(Tls::new(target, Protocol::Postgres)?),
             cache_size: config.statement_cache_size.unwrap_or_default(),
             schema_changes: Arc::default(),
         }))
@@ -62,6 +59,7 @@ impl Driver for Postgres {
 }
 
 struct PgConnector {
+    tls: Arc<Tls>,
     cache_size: usize,
     schema_changes: Arc<AtomicU64>,
 }
@@ -69,7 +67,11 @@ struct PgConnector {
 #[async_trait]
 impl Connector for PgConnector {
     async fn connect(&self, endpoint: Endpoint) -> Result<Box<dyn Session>, ConnectError> {
-        let wire = Wire::connect(&endpoint, self.schema_changes.clone()).await?;
+        let attempt = |encryption| {
+            let route = Route { endpoint: endpoint.clone(), tls: self.tls.clone(), encryption };
+            Wire::connect(route, self.schema_changes.clone())
+        };
+        let wire = self.tls.log_in(&endpoint, attempt).await?;
         let process_id = wire.seen.process_id.load(Relaxed);
         let sql = format!(
             "SELECT {STARTED} FROM pg_catalog.pg_stat_get_activity({process_id}) WHERE pid = pg_catalog.pg_backend_pid()"
@@ -80,13 +82,12 @@ impl Connector for PgConnector {
             Err(error) => return Err(ConnectError::Unavailable(error)),
         };
         let prepared = Mutex::new(Prepared::new(self.cache_size));
-        Ok(Box::new(PgSession { wire: Arc::new(wire), endpoint, started, prepared }))
+        Ok(Box::new(PgSession { wire: Arc::new(wire), started, prepared }))
     }
 }
 
 pub(crate) struct PgSession {
     pub(crate) wire: Arc<Wire>,
-    endpoint: Endpoint,
     /// When the backend started. `None` behind a proxy, whose backends are not ours to end.
     started: Option<String>,
     prepared: Mutex<Prepared>,
@@ -128,7 +129,7 @@ impl Session for PgSession {
     }
 
     async fn cancel(&self) -> Result<()> {
-        self.wire.cancel(&self.endpoint).await
+        self.wire.cancel().await
     }
 
     async fn reset(&self) -> Result<()> {
@@ -160,9 +161,7 @@ impl Session for PgSession {
         let Some(started) = self.started.as_ref().filter(|_| unresponsive) else {
             return self.cancel().await;
         };
-        let side = Wire::connect(&self.endpoint, Arc::default())
-            .await
-            .map_err(|failure| failure.error().clone())?;
+        let side = self.wire.side_connection().await?;
         let (process_id, started) =
             (self.wire.seen.process_id.load(Relaxed), quote_literal(started, Dialect::Postgres));
         let sql = format!(

@@ -184,11 +184,13 @@ pub(crate) struct Tap<S> {
     socket: S,
     framer: Framer,
     seen: Arc<Seen>,
+    /// The channel binding of the TLS below.
+    pub(super) end_point: Option<Vec<u8>>,
 }
 
 impl<S> Tap<S> {
-    pub(crate) fn new(socket: S, seen: Arc<Seen>) -> Self {
-        Self { socket, framer: Framer::default(), seen }
+    pub(crate) fn new(socket: S, seen: Arc<Seen>, end_point: Option<Vec<u8>>) -> Self {
+        Self { socket, framer: Framer::default(), seen, end_point }
     }
 }
 
@@ -198,7 +200,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Tap<S> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { socket, framer, seen } = self.get_mut();
+        let Self { socket, framer, seen, .. } = self.get_mut();
         let before = buf.filled().len();
         ready!(Pin::new(socket).poll_read(cx, buf))?;
         framer.feed(&buf.filled()[before..], |kind, body| seen.note(kind, body));

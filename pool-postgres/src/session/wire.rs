@@ -4,15 +4,18 @@ use std::future::poll_fn;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
-use pool_core::driver::{ConnectError, Endpoint};
+use pool_core::driver::ConnectError;
+use pool_core::target::ChannelBinding;
+use pool_core::tls::{Encryption, Failure};
 use pool_core::{Error, ErrorKind, Result};
 use tokio::sync::{Mutex, RwLock, RwLockMappedWriteGuard, RwLockReadGuard, RwLockWriteGuard};
 use tokio::task::{AbortHandle, JoinHandle};
-use tokio_postgres::config::SslMode;
-use tokio_postgres::{CancelToken, Client, NoTls, SimpleQueryMessage};
+use tokio_postgres::config::{self, SslMode, SslNegotiation};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{CancelToken, Client, SimpleQueryMessage};
 
-use super::socket;
-use super::tap::{Seen, Tap};
+use super::route::{Route, Tapper};
+use super::tap::Seen;
 use crate::error::{convert, lost};
 
 pub(crate) struct Wire {
@@ -21,6 +24,7 @@ pub(crate) struct Wire {
     pub(crate) seen: Arc<Seen>,
     /// Why the connection has closed. The driver tells only its task, and queries just hear "closed".
     ended: Arc<OnceLock<Error>>,
+    route: Route,
     cancel_token: CancelToken,
     task: Mutex<JoinHandle<()>>,
     abort: AbortHandle,
@@ -36,11 +40,10 @@ impl Drop for TaskGuard {
     }
 }
 
-fn io_error(error: std::io::Error) -> Error {
-    lost(error.to_string()).with_source(error)
-}
-
-fn login_failure(error: tokio_postgres::Error) -> ConnectError {
+fn login_failure(error: tokio_postgres::Error, route: &Route, wished: Encryption) -> Failure {
+    if let Some(failure) = Failure::of_tls(&error) {
+        return failure;
+    }
     let may_pass = match error.code() {
         // Connection trouble, lack of resources, start-up or shutdown, an internal error.
         Some(state) => {
@@ -48,36 +51,50 @@ fn login_failure(error: tokio_postgres::Error) -> ConnectError {
         }
         None => !["authentication error", "invalid configuration"].contains(&&*error.to_string()),
     };
-    if may_pass {
-        ConnectError::Unavailable(convert(error))
-    } else {
-        ConnectError::Rejected(convert(error))
-    }
+    // pg_hba.conf can have other rules for the other way. A wrong password is not sent in the clear.
+    let is_this_way = match (wished, route.encryption) {
+        (Encryption::Never, _) => error.code().is_some(),
+        (_, Encryption::Never) => false,
+        _ => error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION),
+    };
+    let error = convert(error);
+    let error =
+        if may_pass { ConnectError::Unavailable(error) } else { ConnectError::Rejected(error) };
+    if is_this_way { Failure::ThisWay(error) } else { Failure::EitherWay(error) }
+}
+
+fn side_failure(failure: Failure) -> Error {
+    ConnectError::from(failure).error().clone()
 }
 
 impl Wire {
     pub(super) async fn connect(
-        endpoint: &Endpoint,
+        mut route: Route,
         schema_changes: Arc<AtomicU64>,
-    ) -> Result<Self, ConnectError> {
-        let (target, login) =
-            (endpoint.target(), endpoint.login().await.map_err(ConnectError::Unavailable)?);
+    ) -> Result<Self, Failure> {
+        let login = route.endpoint.login().await;
+        let login = login.map_err(|error| Failure::EitherWay(ConnectError::Unavailable(error)))?;
+        let target = route.endpoint.target();
         let mut config = tokio_postgres::Config::new();
-        config.ssl_mode(SslMode::Disable);
+        config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
+        config.channel_binding(match target.tls.channel_binding {
+            ChannelBinding::Disable => config::ChannelBinding::Disable,
+            ChannelBinding::Prefer => config::ChannelBinding::Prefer,
+            ChannelBinding::Require => config::ChannelBinding::Require,
+        });
         login.user.map(|user| config.user(user));
         login.password.map(|password| config.password(password.expose()));
         target.database.as_ref().map(|database| config.dbname(database));
         target.postgres.options.as_ref().map(|options| config.options(options));
         target.postgres.application_name.as_ref().map(|name| config.application_name(name));
 
-        let socket = socket::open(endpoint)
-            .await
-            .map_err(|error| ConnectError::Unavailable(io_error(error)))?;
+        let wished = route.encryption;
+        let (socket, end_point) = route.open().await?;
         let seen = Arc::new(Seen::new(schema_changes));
         let (client, mut connection) = config
-            .connect_raw(Tap::new(socket, seen.clone()), NoTls)
+            .connect_raw(socket, Tapper { seen: seen.clone(), end_point })
             .await
-            .map_err(login_failure)?;
+            .map_err(|error| login_failure(error, &route, wished))?;
 
         let ended = Arc::new(OnceLock::new());
         let guard = TaskGuard(ended.clone(), seen.clone());
@@ -99,6 +116,7 @@ impl Wire {
             client: RwLock::new(Some(client)),
             seen,
             ended,
+            route,
             cancel_token,
             abort: task.abort_handle(),
             task: Mutex::new(task),
@@ -179,12 +197,15 @@ impl Wire {
         }
     }
 
-    pub(super) async fn cancel(&self, endpoint: &Endpoint) -> Result<()> {
-        let socket = socket::open(endpoint).await.map_err(io_error)?;
-        self.cancel_token
-            .cancel_query_raw(Tap::new(socket, Arc::default()), NoTls)
-            .await
-            .map_err(convert)
+    pub(super) async fn cancel(&self) -> Result<()> {
+        let (socket, end_point) = self.route.clone().open().await.map_err(side_failure)?;
+        let tapper = Tapper { seen: Arc::default(), end_point };
+        self.cancel_token.cancel_query_raw(socket, tapper).await.map_err(convert)
+    }
+
+    /// Logs in once more, the way that this session did.
+    pub(super) async fn side_connection(&self) -> Result<Self> {
+        Self::connect(self.route.clone(), Arc::default()).await.map_err(side_failure)
     }
 
     /// The driver says goodbye when its client is dropped.

@@ -3,7 +3,10 @@
 mod copy;
 mod queries;
 mod sorting;
+#[cfg(feature = "tls")]
+mod tls;
 mod transactions;
+mod urls;
 
 use pool_postgres::{Config, Pool};
 use pool_testkit::{Flavor, TestDb};

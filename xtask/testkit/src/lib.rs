@@ -34,5 +34,6 @@ pub use harness::run_test;
 pub use install::ensure_installed;
 pub use proxy::{Lose, Proxy};
 pub use replication::Pair;
+pub use server::certificates::{Authority, Identity};
 pub use server::{Server, ServerBuilder};
 pub use test_db::{Session, TestDb};

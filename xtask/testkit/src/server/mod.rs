@@ -1,5 +1,6 @@
 //! Throwaway servers on loopback.
 
+pub(crate) mod certificates;
 mod endpoint;
 mod mysql;
 mod postgres;

@@ -2,17 +2,20 @@
 
 use std::io;
 
-use pool_core::driver::Endpoint;
-use pool_core::target::{Host, TcpSettings};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+use crate::driver::Endpoint;
+use crate::target::{Host, TcpSettings};
+
+/// A byte stream to a server.
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
 
-pub(super) async fn open(endpoint: &Endpoint) -> io::Result<Box<dyn Socket>> {
+/// Connects to `endpoint`, with the URL's TCP settings.
+pub async fn open_socket(endpoint: &Endpoint) -> io::Result<Box<dyn Socket>> {
     match (endpoint.address(), endpoint.host()) {
         (Some(address), _) => {
             let socket = TcpStream::connect(address).await?;
