@@ -29,6 +29,7 @@ mod connection;
 mod copy;
 mod error;
 mod exchange;
+mod listener;
 mod parameter;
 mod pool;
 mod reader;
@@ -39,13 +40,14 @@ mod transaction;
 
 pub use pool_core::{Config, Error, ErrorKind, Limits, Result};
 pub use tokio_postgres::{
-    self, Column, IsolationLevel, Row, SimpleQueryMessage, SimpleQueryRow, types,
+    self, Column, IsolationLevel, Notification, Row, SimpleQueryMessage, SimpleQueryRow, types,
 };
 
 pub use self::client::{GenericClient, Limited};
 pub use self::connection::{Connection, RawClient};
 pub use self::copy::{BinaryCopyInWriter, BinaryCopyOutStream, CopyInSink, CopyOutStream};
 pub use self::error::ErrorExt;
+pub use self::listener::{Listener, ListenerEvent};
 pub use self::pool::Pool;
 pub use self::statement::{Statement, ToStatement};
 pub use self::stream::{RowStream, SimpleQueryStream};

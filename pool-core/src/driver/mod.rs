@@ -16,6 +16,7 @@ use async_trait::async_trait;
 pub use self::endpoint::{Endpoint, Login};
 pub use self::statement_cache::StatementCache;
 pub use crate::connection::{Call, Lease, RawUse, Run, Transaction};
+pub use crate::pool::Dedicated;
 use crate::sql::Syntax;
 use crate::target::{Protocol, Target};
 use crate::{Config, Error, Result};

@@ -7,6 +7,7 @@
 mod borrow;
 mod chores;
 mod control;
+mod dedicated;
 mod desk;
 mod hosts;
 mod ledger;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub(crate) use self::chores::Goodbye;
+pub use self::dedicated::Dedicated;
 pub(crate) use self::open::Opened;
 pub(crate) use self::shared::Shared;
 use self::startup::Startup;

@@ -8,11 +8,13 @@ use pool_core::driver::ConnectError;
 use pool_core::target::ChannelBinding;
 use pool_core::tls::{Encryption, Failure};
 use pool_core::{Error, ErrorKind, Result};
-use tokio::sync::{Mutex, RwLock, RwLockMappedWriteGuard, RwLockReadGuard, RwLockWriteGuard};
+use tokio::sync::{
+    Mutex, Notify, RwLock, RwLockMappedWriteGuard, RwLockReadGuard, RwLockWriteGuard,
+};
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio_postgres::config::{self, SslMode, SslNegotiation};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{CancelToken, Client, SimpleQueryMessage};
+use tokio_postgres::{AsyncMessage, CancelToken, Client, Notification, SimpleQueryMessage};
 
 use super::route::{Route, Tapper};
 use super::tap::Seen;
@@ -22,20 +24,29 @@ pub(crate) struct Wire {
     /// Statements share it, `raw()` has it alone, and closing takes it. Nobody ever waits for it.
     client: RwLock<Option<Client>>,
     pub(crate) seen: Arc<Seen>,
-    /// Why the connection has closed. The driver tells only its task, and queries just hear "closed".
-    ended: Arc<OnceLock<Error>>,
+    news: Arc<News>,
     route: Route,
     cancel_token: CancelToken,
     task: Mutex<JoinHandle<()>>,
     abort: AbortHandle,
 }
 
+/// What the driver tells only its task.
+#[derive(Default)]
+struct News {
+    /// Why the connection has closed. Queries just hear "closed".
+    ended: OnceLock<Error>,
+    task_ended: Notify,
+    on_notification: OnceLock<Box<dyn Fn(Notification) + Send + Sync>>,
+}
+
 /// Marks the connection closed however its task ends.
-struct TaskGuard(Arc<OnceLock<Error>>, Arc<Seen>);
+struct TaskGuard(Arc<News>, Arc<Seen>);
 
 impl Drop for TaskGuard {
     fn drop(&mut self) {
-        self.0.get_or_init(|| lost("the connection is closed"));
+        self.0.ended.get_or_init(|| lost("the connection is closed"));
+        self.0.task_ended.notify_waiters();
         self.1.stop_failing();
     }
 }
@@ -96,18 +107,22 @@ impl Wire {
             .await
             .map_err(|error| login_failure(error, &route, wished))?;
 
-        let ended = Arc::new(OnceLock::new());
-        let guard = TaskGuard(ended.clone(), seen.clone());
+        let news = Arc::new(News::default());
+        let guard = TaskGuard(news.clone(), seen.clone());
         let task = tokio::spawn(async move {
             let guard = guard;
-            // Notices may echo users' data, and notifications have no listener here.
             while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
-                if let Err(error) = message {
-                    guard.0.get_or_init(|| {
-                        convert(error)
-                            .context(ErrorKind::ConnectionLost, "the connection is broken")
-                    });
-                    break;
+                match (message, guard.0.on_notification.get()) {
+                    (Ok(AsyncMessage::Notification(it)), Some(deliver)) => deliver(it),
+                    // Notices may echo users' data.
+                    (Ok(_), _) => {}
+                    (Err(error), _) => {
+                        guard.0.ended.get_or_init(|| {
+                            convert(error)
+                                .context(ErrorKind::ConnectionLost, "the connection is broken")
+                        });
+                        break;
+                    }
                 }
             }
         });
@@ -115,7 +130,7 @@ impl Wire {
         Ok(Self {
             client: RwLock::new(Some(client)),
             seen,
-            ended,
+            news,
             route,
             cancel_token,
             abort: task.abort_handle(),
@@ -125,7 +140,21 @@ impl Wire {
 
     #[inline]
     pub(crate) fn closed(&self) -> Option<Error> {
-        self.ended.get().cloned()
+        self.news.ended.get().cloned()
+    }
+
+    /// Waits until the connection has closed, and tells why.
+    pub(crate) async fn until_closed(&self) -> Error {
+        let task_ended = self.news.task_ended.notified();
+        if self.closed().is_none() {
+            task_ended.await;
+        }
+        self.unavailable()
+    }
+
+    /// Has the connection's task pass notifications to `deliver`; without one it drops them.
+    pub(crate) fn on_notification(&self, deliver: impl Fn(Notification) + Send + Sync + 'static) {
+        self.news.on_notification.get_or_init(|| Box::new(deliver));
     }
 
     fn unavailable(&self) -> Error {
@@ -215,7 +244,11 @@ impl Wire {
     }
 
     pub(crate) fn abort(&self) {
-        self.ended.get_or_init(|| lost("the connection is closed"));
+        self.abort_with(lost("the connection is closed"));
+    }
+
+    pub(crate) fn abort_with(&self, reason: Error) {
+        self.news.ended.get_or_init(|| reason);
         self.abort.abort();
     }
 }

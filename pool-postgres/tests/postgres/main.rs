@@ -1,6 +1,7 @@
 //! pool-postgres against a real server. One binary, so that it is linked once.
 
 mod copy;
+mod listener;
 mod queries;
 mod sorting;
 #[cfg(feature = "tls")]

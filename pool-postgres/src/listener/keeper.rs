@@ -1,0 +1,184 @@
+//! The task that owns a listener's connection: it watches it, replaces it and listens again.
+
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pool_core::driver::{ConnectError, Dedicated, Session};
+use pool_core::sql::{Dialect, quote_identifier};
+use pool_core::{Error, Result};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::ListenerEvent;
+use super::inbox::Inbox;
+use crate::error::lost;
+use crate::session::PgSession;
+
+/// A listener sends nothing by itself, so only a ping finds that the network has gone silent.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_REJECTION: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub(super) enum Change {
+    Listen,
+    Unlisten,
+}
+
+impl Change {
+    fn sql(self, channel: &str) -> String {
+        let verb = if let Self::Listen = self { "LISTEN" } else { "UNLISTEN" };
+        format!("{verb} {};", quote_identifier(channel, Dialect::Postgres))
+    }
+}
+
+pub(super) struct Request {
+    pub(super) change: Change,
+    pub(super) channel: String,
+    pub(super) reply: oneshot::Sender<Result<()>>,
+}
+
+pub(super) struct Keeper {
+    pool: Dedicated,
+    inbox: Arc<Inbox>,
+}
+
+/// The channels that the user wants, and the requests that change them.
+struct Wishes {
+    channels: BTreeSet<String>,
+    requests: mpsc::Receiver<Request>,
+}
+
+impl Wishes {
+    fn settle(&mut self, request: Request, outcome: Result<()>) {
+        match request.change {
+            _ if outcome.is_err() => {}
+            Change::Listen => _ = self.channels.insert(request.channel),
+            Change::Unlisten => _ = self.channels.remove(&request.channel),
+        }
+        let _caller_gave_up = request.reply.send(outcome);
+    }
+}
+
+/// Silence past `limit` ends the session, since it is then out of step.
+async fn within<T>(
+    session: &PgSession,
+    (setting, limit): (&str, Option<Duration>),
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    timeout(limit.unwrap_or(Duration::MAX), work).await.unwrap_or_else(|_| {
+        let silence = lost(format!("the server gave no answer within {setting}"));
+        session.wire.abort_with(silence.clone());
+        Err(silence)
+    })
+}
+
+impl Keeper {
+    /// Connects, and leaves the rest to a task that ends when the sender is dropped.
+    pub(super) async fn start(pool: Dedicated, inbox: Arc<Inbox>) -> Result<mpsc::Sender<Request>> {
+        let keeper = Self { pool, inbox };
+        let session = keeper.open().await.map_err(|failure| failure.error().clone())?;
+        let (sender, requests) = mpsc::channel(1);
+        tokio::spawn(keeper.run(session, Wishes { channels: BTreeSet::new(), requests }));
+        Ok(sender)
+    }
+
+    async fn open(&self) -> Result<Arc<PgSession>, ConnectError> {
+        let session: Box<dyn Any + Send + Sync> = self.pool.open().await?;
+        let session = session.downcast::<PgSession>().expect("this driver's pool opened it");
+        let inbox = self.inbox.clone();
+        session.wire.on_notification(move |it| inbox.put(ListenerEvent::Notification(it)));
+        Ok(session.into())
+    }
+
+    async fn run(self, mut session: Arc<PgSession>, mut wishes: Wishes) {
+        let limit = self.pool.info().config.cleanup_timeout.unwrap_or(Duration::MAX);
+        let keep = async {
+            while let Some(error) = self.watch(&session, &mut wishes).await {
+                self.inbox.put(ListenerEvent::Lost(error.clone()));
+                session.abort();
+                // A backend that lives on unread would hold up the server's queue of notifications.
+                let old = session.clone();
+                tokio::spawn(timeout(limit, async move { old.terminate(true).await }));
+                let Some(new) = self.reconnect(&mut wishes, error).await else { return };
+                session = new;
+                self.inbox.put(ListenerEvent::Missed);
+            }
+        };
+        tokio::select! {
+            () = keep => {}
+            _ = self.pool.closing() => {}
+        }
+        drop(wishes);
+        let _aborted_if_late = timeout(limit, session.close()).await;
+    }
+
+    async fn query(&self, session: &PgSession, sql: &str) -> Result<()> {
+        let limit = ("query_timeout", self.pool.info().config.query_timeout);
+        within(session, limit, session.query(sql)).await.map(drop)
+    }
+
+    /// Serves requests until the session is lost, or the listener is dropped (`None`).
+    async fn watch(&self, session: &PgSession, wishes: &mut Wishes) -> Option<Error> {
+        let config = &self.pool.info().config;
+        let interval = config.keep_alive_interval.unwrap_or(PING_INTERVAL).min(PING_INTERVAL);
+        loop {
+            tokio::select! {
+                biased;
+                error = session.wire.until_closed() => return Some(error),
+                request = wishes.requests.recv() => {
+                    let request = request?;
+                    let outcome = self.query(session, &request.change.sql(&request.channel)).await;
+                    wishes.settle(request, outcome);
+                }
+                () = sleep(interval) => {
+                    let limit = ("validation_timeout", config.validation_timeout);
+                    if let Err(error) = within(session, limit, session.ping()).await {
+                        return Some(error);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Tries until a session listens on all channels, or the listener is dropped (`None`).
+    async fn reconnect(&self, wishes: &mut Wishes, mut cause: Error) -> Option<Arc<PgSession>> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let mut attempt = pin!(async move {
+                sleep(pause).await;
+                self.open().await
+            });
+            let opened = loop {
+                tokio::select! {
+                    opened = &mut attempt => break opened,
+                    request = wishes.requests.recv() => match request? {
+                        request @ Request { change: Change::Unlisten, .. } => wishes.settle(request, Ok(())),
+                        request => wishes.settle(request, Err(cause.clone())),
+                    }
+                }
+            };
+            pause = (pause * 2).min(LONGEST_PAUSE);
+            cause = match opened {
+                Ok(session) => {
+                    let sql = wishes.channels.iter().map(|name| Change::Listen.sql(name));
+                    match self.query(&session, &sql.collect::<String>()).await {
+                        Ok(()) => return Some(session),
+                        Err(error) => error,
+                    }
+                }
+                Err(ConnectError::Unavailable(error)) => error,
+                Err(ConnectError::Rejected(error)) => {
+                    pause = PAUSE_AFTER_REJECTION;
+                    // It will hardly pass by itself, so the user must hear of it.
+                    self.inbox.put(ListenerEvent::Lost(error.clone()));
+                    error
+                }
+            };
+        }
+    }
+}
