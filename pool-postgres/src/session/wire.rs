@@ -74,10 +74,6 @@ fn login_failure(error: tokio_postgres::Error, route: &Route, wished: Encryption
     if is_this_way { Failure::ThisWay(error) } else { Failure::EitherWay(error) }
 }
 
-fn side_failure(failure: Failure) -> Error {
-    ConnectError::from(failure).error().clone()
-}
-
 impl Wire {
     pub(super) async fn connect(
         mut route: Route,
@@ -227,14 +223,19 @@ impl Wire {
     }
 
     pub(super) async fn cancel(&self) -> Result<()> {
-        let (socket, end_point) = self.route.clone().open().await.map_err(side_failure)?;
+        let opened = self.route.clone().open().await;
+        let (socket, end_point) =
+            opened.map_err(|failure| ConnectError::from(failure).error().clone())?;
         let tapper = Tapper { seen: Arc::default(), end_point };
         self.cancel_token.cancel_query_raw(socket, tapper).await.map_err(convert)
     }
 
     /// Logs in once more, the way that this session did.
     pub(super) async fn side_connection(&self) -> Result<Self> {
-        Self::connect(self.route.clone(), Arc::default()).await.map_err(side_failure)
+        let attempt = |endpoint| async {
+            Ok(Self::connect(Route { endpoint, ..self.route.clone() }, Arc::default()).await?)
+        };
+        self.route.endpoint.connect(attempt).await.map_err(|failure| failure.error().clone())
     }
 
     /// The driver says goodbye when its client is dropped.
