@@ -5,7 +5,7 @@ use super::hosts::HostLists;
 use super::scheme::{Form, Scheme};
 use super::syntax::Parts;
 use super::tls::TlsWishes;
-use super::{DbType, Host, MySqlSettings, Protocol, ServerRole, Target};
+use super::{DbType, Host, MySqlSettings, Protocol, ServerRole, Target, TcpSettings};
 
 pub(super) struct Draft {
     pub(super) target: Target,
@@ -83,6 +83,7 @@ impl Draft {
         target.postgres.options = (!self.options.is_empty()).then(|| self.options.join(" "));
 
         let over_tcp = target.hosts.iter().any(|host| matches!(host, Host::Tcp { .. }));
+        note_socket_settings(&mut target, self.protocol, over_tcp);
         if target.mysql.cleartext_plugin && over_tcp && !target.tls.mode.is_required() {
             refuse!(
                 "`enable_cleartext_plugin` would send the password unprotected: add ssl-mode=REQUIRED or stronger"
@@ -90,4 +91,35 @@ impl Draft {
         }
         Ok(target)
     }
+}
+
+/// Reports what the URL asks of a socket that cannot do it.
+fn note_socket_settings(target: &mut Target, protocol: Protocol, over_tcp: bool) {
+    let tcp = &target.tcp;
+    let tunes_probes = tcp.keepalive_interval.is_some() || tcp.keepalive_retries.is_some();
+    let over_unix = target.hosts.iter().any(|host| matches!(host, Host::Unix(_)));
+    let may_be_plain_mysql = protocol == Protocol::MySql && !target.tls.mode.is_required();
+    let notes = [
+        (
+            !over_tcp && *tcp != TcpSettings::default(),
+            "the TCP settings have no effect on a Unix socket",
+        ),
+        (
+            !tcp.keepalive && (tunes_probes || tcp.keepalive_idle.is_some()),
+            "the keepalive settings have no effect with keepalives off",
+        ),
+        (
+            over_tcp && may_be_plain_mysql && (tunes_probes || tcp.user_timeout.is_some()),
+            "`keepalives_interval`, `keepalives_count` and `tcp_user_timeout` have no effect on a MySQL connection without TLS",
+        ),
+        (
+            !cfg!(target_os = "linux") && tcp.user_timeout.is_some(),
+            "`tcp_user_timeout` has no effect on this system",
+        ),
+        (
+            over_unix && protocol == Protocol::Postgres && target.tls.mode.is_required(),
+            "`sslmode` has no effect on a Unix socket",
+        ),
+    ];
+    target.notes.extend(notes.iter().filter(|note| note.0).map(|note| note.1.to_owned()));
 }

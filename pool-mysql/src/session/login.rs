@@ -1,6 +1,7 @@
 //! Logging in, for a session or for the side connection that stops its statements.
 
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use mysql_async::{Compression, Conn, DriverError, OptsBuilder};
@@ -8,6 +9,9 @@ use pool_core::driver::{ConnectError, Endpoint};
 use pool_core::target::Host;
 
 use crate::error::convert;
+
+/// The systems' own default. The driver turns keepalive on only if it is given a time.
+const USUAL_IDLE: Duration = Duration::from_secs(2 * 60 * 60);
 
 /// A `Conn` whose drop closes the socket at once. A bare one spawns a task that reads the rest of
 /// its result, however long that is, with no deadline.
@@ -48,7 +52,8 @@ pub(super) async fn log_in(endpoint: &Endpoint) -> Result<Socket, ConnectError> 
     let (target, login) =
         (endpoint.target(), endpoint.login().await.map_err(ConnectError::Unavailable)?);
     let options = OptsBuilder::default()
-        .user(login.user)
+        // As the mysql client does; the driver would send an empty name.
+        .user(login.user.or_else(|| whoami::username().ok()))
         .pass(login.password.as_ref().map(|password| password.expose()))
         .db_name(target.database.as_ref())
         // The driver would move to whatever Unix socket the server names, even a remote server.
@@ -56,7 +61,9 @@ pub(super) async fn log_in(endpoint: &Endpoint) -> Result<Socket, ConnectError> 
         // Its cache cannot be emptied after USE, so we keep our own.
         .stmt_cache_size(0)
         .tcp_nodelay(target.tcp.nodelay)
-        .tcp_keepalive(target.tcp.keepalive_idle.filter(|_| target.tcp.keepalive))
+        .tcp_keepalive(
+            target.tcp.keepalive.then(|| target.tcp.keepalive_idle.unwrap_or(USUAL_IDLE)),
+        )
         .client_found_rows(target.mysql.found_rows)
         .max_allowed_packet(target.mysql.max_allowed_packet)
         .compression(target.mysql.compression.map(Compression::new))

@@ -3,6 +3,7 @@
 mod queries;
 mod sorting;
 mod transactions;
+mod urls;
 
 use pool_mysql::{Config, Pool};
 use pool_testkit::{Flavor, TestDb};
