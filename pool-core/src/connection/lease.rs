@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Connection, Run};
+use super::{Connection, Owner, Run};
 use crate::driver::Session;
 use crate::filter::{FilterSet, Sql, StatementKind};
 use crate::pool::Goodbye;
@@ -120,9 +120,11 @@ impl Lease {
         Ok(transaction.id().is_some() || transaction.scoped)
     }
 
-    /// Validates the connection, and ends it if that fails.
+    /// Validates the connection, and ends it if that fails. The lease is only dropped after it.
     pub(crate) async fn validate(&self) -> Result<()> {
         let connection = &self.connection;
+        // So that it is neither taken for abandoned nor closed as if nothing were running.
+        connection.owner.store(Owner::Chore);
         let result = connection.pool.validate(&*connection.session).await;
         result
             .inspect_err(|error| connection.end(error.clone(), CloseReason::Broken, Goodbye::Abort))

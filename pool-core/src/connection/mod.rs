@@ -156,6 +156,11 @@ impl Connection {
             return self.pool.put_back(self);
         }
         let mut activity = self.activity.lock();
+        if activity.lost.is_some() {
+            drop(activity);
+            // If it was taken back before its waiter woke, the filters heard of the borrow after that.
+            return self.announce_return();
+        }
         activity.returned = true;
         self.release_if_done(activity);
     }

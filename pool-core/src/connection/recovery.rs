@@ -47,6 +47,8 @@ pub(super) struct Recovery {
     rollback: Option<Rollback>,
     /// A task is at it.
     pub(super) active: bool,
+    /// An abandoned COMMIT may still be running, so the session's work must not be stopped.
+    pub(super) awaits_commit: bool,
 }
 
 enum Rollback {
@@ -56,6 +58,7 @@ enum Rollback {
 
 impl Recovery {
     pub(super) fn abandon(&mut self, statement: Abandoned) {
+        self.awaits_commit |= is_commit(&statement.sql);
         self.abandoned.push(statement);
     }
 
@@ -151,6 +154,7 @@ impl Connection {
                 let rollback = recovery.rollback.take_if(|_| !must_drain);
                 if !must_drain && rollback.is_none() {
                     recovery.active = false;
+                    recovery.awaits_commit = false;
                     self.attention.store(activity.needs_attention(), Relaxed);
                     drop(activity);
                     self.progress.notify_waiters();

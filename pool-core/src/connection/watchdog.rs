@@ -134,12 +134,17 @@ impl Connection {
         used_at.after(config.remove_abandoned)
     }
 
-    /// Ends the borrower's session because the pool's closing can wait no longer.
+    /// Ends the session because the pool's closing can wait no longer.
     pub(crate) fn evict(self: &Arc<Self>, error: Error) {
         let activity = self.activity.lock();
         let goodbye = match activity.running.first() {
             Some(running) if is_commit(&running.sql) => Goodbye::Abort,
-            None if !activity.in_raw_use && !activity.recovery.active => Goodbye::Polite,
+            _ if activity.recovery.awaits_commit => Goodbye::Abort,
+            None if !activity.in_raw_use && !activity.recovery.active => match self.owner.load() {
+                // A validation or a reset may be under way.
+                Owner::Chore => Goodbye::Abort,
+                Owner::Shelf | Owner::Borrower => Goodbye::Polite,
+            },
             _ => Goodbye::Terminate { unresponsive: false },
         };
         self.end_locked(activity, error, CloseReason::PoolClosed, goodbye);

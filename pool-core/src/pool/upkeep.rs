@@ -109,11 +109,8 @@ impl Shared {
             ErrorKind::Closed,
             format!("{} was closed while this connection was borrowed", self.info.name),
         );
-        for connection in self
-            .open_connections()
-            .iter()
-            .filter(|connection| connection.owner.load() == Owner::Borrower)
-        {
+        // Those that a chore has too, since its own limits may be long or off.
+        for connection in self.open_connections() {
             connection.evict(error.clone());
         }
     }

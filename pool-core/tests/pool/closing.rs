@@ -34,6 +34,27 @@ async fn at_the_deadline_closing_ends_the_sessions_and_names_their_holders() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_hung_chore_keeps_closing_past_its_deadline_and_a_goodbye() {
+    for step in [Step::Connect, Step::Ping, Step::Statement, Step::Reset, Step::Close] {
+        let (server, pool) = start(|config| {
+            let config = config.init_sql(["SET b = 2"]).test_on_return(true).min_idle(1);
+            config.validation_timeout(None).connect_timeout(None)
+        })
+        .await;
+        let held = pool.get().await.unwrap();
+        held.execute("SET a = 1").await.unwrap();
+        server.always(step, Act::HANG);
+        spawn_borrower(&pool).await.abort();
+        drop(held);
+        settle().await;
+        let closing = timeout(ms(1200), pool.close_within(ms(100))).await;
+        assert!(closing.is_ok(), "with a hung {step:?}");
+        settle().await;
+        assert_eq!((server.sessions(), tasks()), (0, 0), "with a hung {step:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn closing_goes_on_when_its_caller_gives_up() {
     let (server, pool) = start(|config| config).await;
     let _held = pool.get().await.unwrap();
@@ -64,4 +85,15 @@ async fn dropping_the_last_handle_closes_the_pool_once_its_connections_are_back(
     drop(held);
     settle().await;
     assert_eq!((server.count(Step::Close), tasks()), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_does_not_stop_a_commit_whose_caller_has_given_up() {
+    let (server, pool) = start(|config| config).await;
+    let held = pool.get().await.unwrap();
+    let transaction = held.transaction().await.unwrap();
+    server.once(Step::Statement, Act::HANG);
+    timeout(ms(10), transaction.commit()).await.unwrap_err();
+    pool.close_within(ms(10)).await;
+    assert_eq!((server.count(Step::Cancel), server.count(Step::Terminate)), (0, 0));
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use pool_core::filter::{CancelHandle, Filter, Sql, Statement};
 use pool_core::{Config, ErrorKind, Result, async_trait};
@@ -104,6 +105,19 @@ async fn filters_hear_of_failed_connects_and_borrows_and_are_ticked() {
     let entries = ["on_connect connect", "on_borrow pool_timeout", "on_tick", "reset_report"];
     assert_eq!(entries.map(|entry| journal.count(&format!("a.{entry}"))), [1, 1, 3, 1]);
     assert_eq!(pool.report().filters["b"], "b");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_taken_back_before_its_waiter_woke_leaves_no_borrow_unpaired() {
+    let (_server, pool, journal) =
+        spied(Quirk::None, |config| config.max_active(1).remove_abandoned(secs(5))).await;
+    let held = pool.get().await.unwrap();
+    let mut waiter = Box::pin(pool.get());
+    assert!((&mut waiter).now_or_never().is_none());
+    drop(held);
+    sleep(secs(10)).await;
+    drop(waiter.await);
+    assert_eq!(journal.count("a.on_borrow ok"), journal.count("a.on_return"));
 }
 
 #[tokio::test(start_paused = true)]
