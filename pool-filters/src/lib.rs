@@ -6,10 +6,17 @@
 
 #[cfg(feature = "log")]
 pub mod log;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 #[cfg(feature = "stat-api")]
 pub mod stat;
+#[cfg(feature = "trace")]
+pub mod trace;
 
 #[cfg(feature = "stat-api")]
 mod shape_id;
-#[cfg(feature = "stat-api")]
+#[cfg(any(feature = "metrics", feature = "trace"))]
+mod telemetry;
+#[cfg(any(feature = "metrics", feature = "stat-api", feature = "trace"))]
+#[allow(dead_code, reason = "each feature uses only a part")]
 mod text;

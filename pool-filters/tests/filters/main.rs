@@ -2,8 +2,12 @@
 
 mod capture;
 mod log;
+mod metrics;
+mod recorder;
 mod scopes;
+mod secrets;
 mod stat;
+mod trace;
 
 use pool_core::Config;
 use pool_either::Pool;
@@ -13,6 +17,7 @@ use pool_testkit::{Flavor, TestDb};
 /// A database whose table `items` has the ids 1 to 3.
 async fn database(flavor: Flavor) -> TestDb {
     capture::install();
+    recorder::install();
     let db = TestDb::new(flavor).await;
     db.execute_as_user("CREATE TABLE items (id bigint PRIMARY KEY, name varchar(50) UNIQUE)").await;
     db.execute_as_user("INSERT INTO items VALUES (1, 'a'), (2, 'b'), (3, 'c')").await;
