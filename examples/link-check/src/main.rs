@@ -1,0 +1,48 @@
+//! Starts a pool and prints its filters, to show what the linker has kept.
+//!
+//! No code here names an item of the two example crates. No other sorter is linked, so the pool
+//! starts only if the example's is there.
+
+use std::time::Duration;
+
+use example_filter as _;
+use example_sorter as _;
+use pool_core::driver::{ConnectError, Connector, Driver, Endpoint, Profile, Session};
+use pool_core::target::{Protocol, Target};
+use pool_core::{Config, Error, ErrorKind, Pool, Result, async_trait};
+
+/// A driver that opens no socket, and turns every connect down.
+struct Offline;
+
+impl Driver for Offline {
+    fn profile(&self) -> Profile {
+        Profile {
+            protocol: Protocol::Postgres,
+            validate_after_idle: Duration::from_secs(1),
+            statement_cache_size: 0,
+            virtual_time: false,
+        }
+    }
+
+    fn connector(&self, _: &Target, _: &Config) -> Result<Box<dyn Connector>> {
+        Ok(Box::new(Self))
+    }
+}
+
+#[async_trait]
+impl Connector for Offline {
+    async fn connect(&self, _: Endpoint) -> Result<Box<dyn Session>, ConnectError> {
+        Err(ConnectError::Rejected(Error::new(ErrorKind::Connect, "offline")))
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let pool = Pool::lazy(Offline, Config::new("postgres://app@localhost/shop").fail_fast(true))?;
+    match pool.health_check(Duration::from_secs(30)).await {
+        Err(error) if error.kind() == ErrorKind::Connect => {}
+        other => return other,
+    }
+    pool.report().filters.keys().for_each(|name| println!("{name}"));
+    Ok(())
+}
