@@ -1,6 +1,7 @@
 //! Runs Cargo and other programs.
 
 use std::env;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -10,7 +11,14 @@ use anyhow::{Context, Result, ensure};
 #[derive(clap::Args)]
 pub(crate) struct Forwarded {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-    pub(crate) args: Vec<String>,
+    args: Vec<String>,
+}
+
+impl Forwarded {
+    /// Becomes `cargo run` with these options, so that Ctrl-C and the exit status are the program's.
+    pub(crate) fn pass_to(&self, options: &str) -> Result<()> {
+        Err(cargo(&format!("run {options} --")).args(&self.args).exec()).context("cannot run cargo")
+    }
 }
 
 /// `cargo` with these space-separated arguments, in the workspace's root.

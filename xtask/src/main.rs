@@ -1,6 +1,5 @@
 //! The project's commands, run as `cargo xtask <command>`.
 
-mod bench;
 mod cargo;
 mod servers;
 mod test;
@@ -12,6 +11,9 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Command {
+    /// Run a small shop on the pool, and an incident that it survives
+    #[command(disable_help_flag = true)]
+    Demo(cargo::Forwarded),
     /// Check formatting, lints and docs, and run every test against real servers
     Test,
     /// Keep the test servers running until Ctrl-C, for `cargo test` to use
@@ -23,9 +25,10 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Demo(args) => args.pass_to("--package pool-demo"),
         Command::Test => test::run(),
         Command::Servers => servers::run(),
-        Command::Bench(args) => bench::run(&args),
+        Command::Bench(args) => args.pass_to("--release --package pool-bench"),
     };
     // Returning the error would bury the summary under a backtrace when RUST_BACKTRACE is set.
     if let Err(error) = outcome {
