@@ -7,12 +7,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 use humantime::format_duration;
 
 use super::Shared;
-use super::hosts::{HEAD_START, Hosts};
+use super::hosts::{Hosts, addresses};
 use crate::clock::{Moment, within};
 use crate::credentials::Credentials;
 use crate::driver::{ConnectError, Connector, Endpoint, Session};
@@ -127,7 +126,7 @@ impl Shared {
         let first_deadline = self.clock.now().after(limit);
         let resolve = async {
             self.chain.before_connect().await.map_err(ConnectError::Unavailable)?;
-            Ok(addresses(host).await?)
+            Ok(addresses::resolve(host).await?)
         };
         let mut addresses = self
             .until(first_deadline, resolve)
@@ -135,29 +134,16 @@ impl Shared {
             .unwrap_or_else(|| Err(self.no_answer("").into()))?;
         self.opener.hosts.order_addresses(place, &mut addresses);
 
-        let (mut untried, mut running) = (addresses.into_iter(), FuturesUnordered::new());
         let mut first_deadline = Some(first_deadline);
-        let mut failures = Vec::new();
-        loop {
-            if let Some(address) = untried.next() {
-                let deadline = first_deadline.take().unwrap_or(self.clock.now().after(limit));
-                let attempt = self.find_at(host, address, role, deadline);
-                running.push(attempt.map(move |result| (address, deadline, result)));
+        addresses::race(addresses, |address| {
+            let deadline = first_deadline.take().unwrap_or(self.clock.now().after(limit));
+            async move {
+                let found = self.find_at(host, address, role, deadline).await?;
+                self.opener.hosts.note_address(place, address);
+                Ok((found, deadline))
             }
-            match within((untried.len() > 0).then_some(HEAD_START), running.next()).await {
-                None => {}
-                Some(Some((address, deadline, Ok(found)))) => {
-                    self.opener.hosts.note_address(place, address);
-                    return Ok((found, deadline));
-                }
-                Some(Some((address, _, Err(Miss::Failed(ConnectError::Unavailable(error)))))) => {
-                    failures.push((address, error));
-                }
-                // The server has answered, and as in libpq it speaks for the whole name.
-                Some(Some((_, _, Err(miss)))) => return Err(miss),
-                Some(None) => return Err(failure_of_addresses(failures).into()),
-            }
-        }
+        })
+        .await
     }
 
     async fn find_at(
@@ -241,37 +227,9 @@ async fn is_writable(session: &dyn Session) -> Result<bool, ConnectError> {
     }
 }
 
-fn failure_of_addresses(failures: Vec<(Option<SocketAddr>, Error)>) -> ConnectError {
-    let are_several = failures.len() > 1;
-    let errors = failures.into_iter().map(|(address, error)| match address {
-        Some(address) if are_several => error.context(ErrorKind::Connect, address.ip()),
-        _ => error,
-    });
-    errors
-        .reduce(join_errors)
-        .map_or_else(|| unavailable("the name has no address"), ConnectError::Unavailable)
-}
-
 /// One error with the words of both, and the codes and the source of the `later`.
 pub(super) fn join_errors(earlier: Error, later: Error) -> Error {
     later.context(ErrorKind::Connect, format_args!("{}; also", earlier.redacted()))
-}
-
-async fn addresses(host: &Host) -> Result<Vec<Option<SocketAddr>>, ConnectError> {
-    match host {
-        Host::Unix(_) => Ok(vec![None]),
-        Host::Tcp { address: Some(address), port, .. } => {
-            Ok(vec![Some(SocketAddr::new(*address, *port))])
-        }
-        Host::Tcp { name, address: None, port } => {
-            match tokio::net::lookup_host((name.as_str(), *port)).await {
-                Ok(found) => Ok(found.map(Some).collect()),
-                Err(error) => Err(ConnectError::Unavailable(
-                    Error::new(ErrorKind::Connect, error.to_string()).with_source(error),
-                )),
-            }
-        }
-    }
 }
 
 pub(super) async fn run_init_sql(session: &dyn Session, config: &Config) -> Result<()> {

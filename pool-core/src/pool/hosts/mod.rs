@@ -1,6 +1,7 @@
 //! A URL's hosts: how each has fared, the `search` for one that will do, and the task that `tend`s
 //! those that are set aside.
 
+pub(super) mod addresses;
 mod search;
 mod tend;
 
@@ -16,7 +17,7 @@ use crate::clock::Moment;
 use crate::target::{ServerRole, Target};
 
 /// How long an attempt runs alone before the next host or address is tried beside it.
-pub(super) const HEAD_START: Duration = Duration::from_secs(1);
+const HEAD_START: Duration = Duration::from_secs(1);
 
 /// What a host's last attempt showed, best first. All but the fit are set aside: tried last.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
