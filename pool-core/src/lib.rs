@@ -20,6 +20,8 @@ pub mod config;
 mod connection;
 mod credentials;
 pub mod driver;
+#[cfg(feature = "druid")]
+pub mod druid;
 mod error;
 pub mod filter;
 mod id;

@@ -20,9 +20,12 @@ pub(crate) fn from_value<T: DeserializeOwned>(value: Value, prefix: &str) -> Res
     })
 }
 
+fn fold(name: &str) -> String {
+    name.to_lowercase().replace(['_', '-'], "")
+}
+
 /// The known name that `given` most resembles.
 fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let fold = |name: &str| name.to_lowercase().replace(['_', '-'], "");
     let given = fold(&given.chars().take(100).collect::<String>());
     let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&given, &fold(name)), name));
     scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
@@ -92,9 +95,7 @@ impl<'de> Deserializer<'de> for Lenient {
                 SeqDeserializer::new(items.into_iter().map(Self)).deserialize_any(visitor)
             }
             Value::Object(entries) => {
-                // A key with nothing after it, as YAML allows, keeps its default.
-                let entries = entries.into_iter().filter(|(_, value)| !value.is_null());
-                MapDeserializer::new(entries.map(|(key, value)| (key, Self(value))))
+                MapDeserializer::new(entries.into_iter().map(|(key, value)| (key, Self(value))))
                     .deserialize_any(visitor)
             }
         }
@@ -136,16 +137,35 @@ impl<'de> Deserializer<'de> for Lenient {
         visitor.visit_newtype_struct(self)
     }
 
+    fn deserialize_struct<V: Visitor<'de>>(
+        mut self,
+        _: &'static str,
+        known: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        // A key with nothing after it, as YAML allows, keeps its default.
+        if let Value::Object(entries) = &mut self.0 {
+            entries.retain(|key, value| !value.is_null() || !known.contains(&key.as_str()));
+        }
+        self.deserialize_any(visitor)
+    }
+
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         name: &'static str,
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Problem> {
-        self.0.deserialize_enum(name, variants, visitor).map_err(de::Error::custom)
+        let Value::String(text) = &self.0 else {
+            return self.0.deserialize_enum(name, variants, visitor).map_err(de::Error::custom);
+        };
+        match variants.iter().find(|variant| fold(variant) == fold(text.trim())) {
+            Some(variant) => visitor.visit_enum(variant.into_deserializer()),
+            None => Err(Problem(format!("expected one of {}", variants.join(", ")))),
+        }
     }
 
     serde::forward_to_deserialize_any! {
-        char bytes byte_buf unit unit_struct seq tuple tuple_struct map struct identifier ignored_any
+        char bytes byte_buf unit unit_struct seq tuple tuple_struct map identifier ignored_any
     }
 }

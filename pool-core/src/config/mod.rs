@@ -3,6 +3,7 @@
 mod check;
 mod lenient;
 pub mod units;
+mod written;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -285,7 +286,7 @@ impl<'de> Deserialize<'de> for Config {
         #[derive(Deserialize)]
         struct Fields(#[serde(with = "Config")] Config);
 
-        let value = Value::deserialize(deserializer)?;
+        let value = written::table(deserializer)?;
         let Fields(config) = from_value(value, "").map_err(serde::de::Error::custom)?;
         Ok(config)
     }

@@ -21,7 +21,11 @@ fn limit<'de, D: Deserializer<'de>, T>(
     };
     match parse(text.trim()) {
         Some(value) => Ok(Some(value)),
-        None => Err(D::Error::custom(format!("expected {expected}, or \"off\"; found {text:?}"))),
+        // Anything else may be a URL or a password under the wrong key.
+        None if text.len() <= 12 && text.starts_with(|c: char| c == '-' || c.is_ascii_digit()) => {
+            Err(D::Error::custom(format!("expected {expected}, or \"off\"; found {text:?}")))
+        }
+        None => Err(D::Error::custom(format!("expected {expected}, or \"off\""))),
     }
 }
 
