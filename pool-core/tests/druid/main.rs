@@ -83,8 +83,14 @@ fn a_properties_file_gives_filters_driver_properties_and_placeholders() {
         ],
         "filters": "stat,wall,log",
         "filter": {
-            "stat": {"slow_threshold": "250ms"},
-            "wall": {"allow_multi_statement": true, "mode": "log"},
+            "stat": {"slow_threshold": "250ms", "log_slow": false},
+            "wall": {
+                "allow_multi_statement": true,
+                "deny_statements": ["drop"],
+                "deny_select_star": true,
+                "deny_tables": "salaries,audit",
+                "mode": "audit",
+            },
         },
     });
     assert_eq!(import.expose_settings(), [expected]);

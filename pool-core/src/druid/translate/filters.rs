@@ -60,12 +60,21 @@ impl Translation<'_> {
             );
             self.pass_over_all(&format!("{alias}."), &note);
         }
-        self.apply(table::STAT)?;
-        self.apply(table::WALL)?;
-        let logs = "applied as filter.wall.mode = \"log\"";
+        self.apply(table::FILTERS)?;
+        let mut denied = Vec::new();
+        for &(path, kind) in table::STATEMENTS {
+            let denies = format!("applied: filter.wall.deny_statements has {kind}");
+            if self.switch(path, "no effect: it is the default", &denies)? == Some(false) {
+                denied.push(kind);
+            }
+        }
+        if !denied.is_empty() {
+            *self.setting("filter.wall.deny_statements") = denied.into();
+        }
+        let logs = "applied as filter.wall.mode = \"audit\"";
         if self.switch("wall.throwexception", "no effect: it is the default", logs)? == Some(false)
         {
-            *self.setting("filter.wall.mode") = "log".into();
+            *self.setting("filter.wall.mode") = "audit".into();
         }
         Ok(())
     }

@@ -50,8 +50,8 @@ pub(super) fn pool(keys: PoolKeys<'_>) -> Result<Result<Value, &'static str>, St
     pool.validation_query()?;
     pool.remove_abandoned()?;
     pool.init_sql(protocol)?;
-    pool.pass_over_the_known();
     pool.filters()?;
+    pool.pass_over_the_known();
     pool.pass_over_all("", NO_COUNTERPART);
     Ok(Ok(pool.settings))
 }
@@ -260,6 +260,7 @@ fn convert(given: &Given, form: Form) -> Result<Option<Value>, String> {
     match form {
         Form::Text => Ok(Some(given.text().into())),
         Form::Flag => Ok(Some(given.flag()?.into())),
+        Form::Opposite => Ok(Some((!given.flag()?).into())),
         Form::Count => match u64::try_from(given.number()?) {
             Ok(count) => Ok(Some(count.into())),
             Err(_) => Err(format!("{}: it must not be negative", given.key)),

@@ -1,6 +1,6 @@
 //! Druid's keys that stand alone, by their folded paths.
 
-use self::Form::{Count, Flag, Limit, Millis, Seconds, Text};
+use self::Form::{Count, Flag, Limit, Millis, Opposite, Seconds, Text};
 use self::Zero::{Default, Off};
 
 /// How Druid writes a value.
@@ -8,6 +8,8 @@ use self::Zero::{Default, Off};
 pub(super) enum Form {
     Text,
     Flag,
+    /// A flag whose setting says the opposite.
+    Opposite,
     Count,
     Limit(Zero),
     Millis(Zero),
@@ -60,11 +62,38 @@ pub(super) const ABANDONED: &[Row] = &[
     ("removeabandonedtimeout", Seconds(Default), "remove_abandoned"),
 ];
 
-pub(super) const STAT: &[Row] =
-    &[("stat.slowsqlmillis", Millis(Default), "filter.stat.slow_threshold")];
+pub(super) const FILTERS: &[Row] = &[
+    ("stat.slowsqlmillis", Millis(Default), "filter.stat.slow_threshold"),
+    ("stat.logslowsql", Flag, "filter.stat.log_slow"),
+    ("wall.multistatementallow", Flag, "filter.wall.allow_multi_statement"),
+    ("wall.selectwherealwaytruecheck", Opposite, "filter.wall.allow_always_true_or"),
+    ("wall.mustparameterized", Flag, "filter.wall.deny_literals_in_conditions"),
+    ("wall.selectallcolumnallow", Opposite, "filter.wall.deny_select_star"),
+    // Not the `permit` lists: Druid's make exceptions, where ours refuse all the rest.
+    ("wall.denytables", Text, "filter.wall.deny_tables"),
+    ("wall.denyschemas", Text, "filter.wall.deny_schemas"),
+    ("wall.denyfunctions", Text, "filter.wall.deny_functions"),
+    ("wall.denyvariants", Text, "filter.wall.deny_variables"),
+    ("wall.readonlytables", Text, "filter.wall.read_only_tables"),
+];
 
-pub(super) const WALL: &[Row] =
-    &[("wall.multistatementallow", Flag, "filter.wall.allow_multi_statement")];
+/// The wall's switches for kinds of statement, and their names in `deny_statements`.
+pub(super) const STATEMENTS: &[(&str, &str)] = &[
+    ("wall.selectallow", "select"),
+    ("wall.insertallow", "insert"),
+    ("wall.updateallow", "update"),
+    ("wall.deleteallow", "delete"),
+    ("wall.mergeallow", "merge"),
+    ("wall.replaceallow", "replace"),
+    ("wall.truncateallow", "truncate"),
+    ("wall.createtableallow", "create"),
+    ("wall.altertableallow", "alter"),
+    ("wall.droptableallow", "drop"),
+    ("wall.callallow", "call"),
+    ("wall.locktableallow", "lock"),
+    ("wall.setallow", "set"),
+    ("wall.showallow", "show"),
+];
 
 /// Space-separated keys, each standing also for all below it, and their note.
 #[rustfmt::skip]
@@ -84,6 +113,8 @@ pub(super) const WITHOUT_EFFECT: &[(&str, &str)] = &[
     ("maxidle accesstounderlyingconnectionallowed", "no effect, as in Druid"),
     ("stat.mergesql", "no effect: statements are always merged"),
     ("stat.dbtype wall.dbtype", "no effect: filters take the pool's db_type"),
+    ("wall.logviolation", "no effect: violations are always recorded"),
+    ("wall.updatewherenonecheck wall.deletewherenonecheck", "not applied: a write with no condition is refused unless filter.wall.allow_unconditional_write is set"),
     ("primary strict", "no effect: the program chooses among its pools"),
     ("hikari tomcat dbcp2 oracleucp", "no effect: it is another pool's"),
 ];
