@@ -146,7 +146,6 @@ impl Waiter<'_> {
                 None => Error::new(ErrorKind::QueueFull, message),
             });
         }
-        desk.counters.waits += 1;
         pool.wake_upkeep_by(deadline);
         Ok(ticket)
     }
@@ -166,6 +165,10 @@ impl Future for Waiter<'_> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let pool = self.pool;
+        if let Some(connection) = self.ticket.and_then(|ticket| pool.shelf.try_collect(ticket)) {
+            self.ticket = None;
+            return Poll::Ready(Ok(connection));
+        }
         let mut desk = pool.desk();
         if !desk.attended {
             drop(desk);

@@ -104,9 +104,9 @@ impl<'a> Desk<'a> {
         };
         match condition {
             Condition::Finished(reason) => self.discard(&connection, reason),
-            Condition::Ready if wanted => self.line.answer(0, |claim| {
+            Condition::Ready if wanted => self.line.grant(|claim| {
                 connection.lend(claim.site, now);
-                Ok(connection)
+                connection
             }),
             Condition::Unverified if wanted && self.line.waiting() > self.expected.checks => {
                 self.check(connection, true)
@@ -172,7 +172,7 @@ impl<'a> Desk<'a> {
 
     fn turn_away_from(&mut self, place: usize, error: &Error) {
         while self.line.waiting() > place {
-            self.line.answer(place, |_| Err(error.clone()));
+            self.line.refuse(place, error.clone());
         }
     }
 

@@ -9,7 +9,7 @@ use crate::clock::Moment;
 use crate::connection::Connection;
 use crate::report::{Counters, Holder};
 use crate::shelf::Stock;
-use crate::{Config, Result};
+use crate::{Config, Error};
 
 /// What the pool keeps on its shelf.
 pub(super) struct Connections;
@@ -17,7 +17,7 @@ pub(super) struct Connections;
 impl Stock for Connections {
     type Item = Arc<Connection>;
     type Claim = Claim;
-    type Answer = Result<Arc<Connection>>;
+    type Refusal = Error;
     type Ledger = Ledger;
 }
 
@@ -75,7 +75,7 @@ pub(crate) struct Ledger {
     /// A connect that began before this moment gives a connection that is retired already.
     pub(super) retired_before: Moment,
     pub(super) has_been_writable: bool,
-    /// `borrows` leaves out those of the open connections, which count their own.
+    /// Without `waits`, which the queue counts, and the `borrows` of the open connections.
     pub(crate) counters: Counters,
     /// The borrowers that closing did not wait for.
     pub(super) evicted: Vec<Holder>,

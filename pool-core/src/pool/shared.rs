@@ -103,6 +103,7 @@ impl Shared {
         let desk = self.desk();
         report.suspended = desk.stage == Stage::Suspended;
         report.counters = desk.counters.clone();
+        report.counters.waits = desk.line.joined();
         report.counters.borrows +=
             desk.open_connections().map(|connection| connection.uses()).sum::<u64>();
         report.connect_error = desk.outage.cause(now).map(|error| error.redacted().to_owned());

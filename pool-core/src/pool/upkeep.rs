@@ -92,7 +92,7 @@ impl Shared {
         for alike in late.chunk_by(|(_, one), (_, other)| one == other) {
             let error = desk.timeout_error(alike[0].1.unwrap_or_default(), &diagnosis, now);
             for (place, _) in alike {
-                desk.line.answer(place - gone, |_| Err(error.clone()));
+                desk.line.refuse(place - gone, error.clone());
                 gone += 1;
             }
         }

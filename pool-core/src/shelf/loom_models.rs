@@ -14,7 +14,7 @@ struct Numbers;
 impl Stock for Numbers {
     type Item = usize;
     type Claim = ();
-    type Answer = usize;
+    type Refusal = ();
     type Ledger = ();
 }
 
@@ -43,7 +43,7 @@ fn serve(line: &mut Line<'_, Numbers>) {
     while line.waiting() > 0
         && let Some(item) = line.take_idle()
     {
-        line.answer(0, |()| item);
+        line.grant(|()| item);
     }
 }
 
@@ -56,7 +56,9 @@ fn join(shelf: &Model) -> Ticket {
 
 fn wait(shelf: &Model, ticket: Ticket) -> usize {
     loom::future::block_on(poll_fn(|cx| {
-        shelf.lock().collect(ticket, cx.waker()).map_or(Poll::Pending, Poll::Ready)
+        let item =
+            shelf.try_collect(ticket).or_else(|| shelf.lock().collect(ticket, cx.waker())?.ok());
+        item.map_or(Poll::Pending, Poll::Ready)
     }))
 }
 
@@ -69,7 +71,7 @@ fn give_back(shelf: &Model, item: usize) {
         let mut line = shelf.lock();
         match line.waiting() {
             0 => line.park(item, item),
-            _ => line.answer(0, |()| item),
+            _ => line.grant(|()| item),
         }
     }
 }
@@ -131,7 +133,7 @@ fn loom_a_waiter_that_leaves_passes_on_what_it_was_given() {
         let returner = spawn(&shelf, |shelf| give_back(shelf, 0));
         let leaver = spawn(&shelf, move |shelf| {
             let answer = shelf.lock().leave(first);
-            answer.into_iter().for_each(|item| give_back(shelf, item));
+            answer.into_iter().flatten().for_each(|item| give_back(shelf, item));
         });
         assert_eq!(wait(&shelf, second), 0);
         returner.join().unwrap();

@@ -2,7 +2,7 @@
 //!
 //! Each item has a slot of its own, and taking or returning it is one atomic swap. While anyone
 //! waits, a *gate* is up that sends every borrow and return through a lock. A return then goes
-//! straight to the first in line, so nobody overtakes.
+//! straight to the mailbox of the first in line, so nobody overtakes.
 //!
 //! The race that matters is a return that lands while the first waiter raises the gate. The waiter
 //! raises it and then swaps each slot; the returner swaps its slot and then reads the gate. The two
@@ -10,6 +10,7 @@
 
 #[cfg(all(test, pool_loom))]
 mod loom_models;
+mod mailboxes;
 mod slots;
 mod sync;
 
@@ -22,6 +23,7 @@ use std::task::Waker;
 use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 
+use self::mailboxes::Mailboxes;
 use self::slots::Slots;
 use self::sync::{AtomicBool, Mutex, MutexGuard};
 
@@ -31,11 +33,14 @@ pub(crate) trait Stock {
     type Item;
     /// What a waiter leaves in the queue about itself.
     type Claim;
-    /// What a waiter gets in the end.
-    type Answer;
+    /// What a waiter gets in place of an item.
+    type Refusal;
     /// The owner's own state, kept under the queue's lock.
     type Ledger;
 }
+
+/// What a waiter gets in the end.
+pub(crate) type Answer<S> = Result<<S as Stock>::Item, <S as Stock>::Refusal>;
 
 /// A waiter's number. Tickets rise, so the queues stay sorted by them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,17 +51,23 @@ pub(crate) struct Shelf<S: Stock> {
     /// Written only under the lock.
     gate: AtomicBool,
     queue: CachePadded<Mutex<Queue<S>>>,
+    mailboxes: Mailboxes<S::Item>,
 }
 
+/// With its lock it fills one cache line, the only one here that a busy queue's threads all write.
 struct Queue<S: Stock> {
     waiting: VecDeque<(Ticket, Waker, S::Claim)>,
-    /// Answers that their waiters have not collected yet.
-    answered: VecDeque<(Ticket, S::Answer)>,
     next_ticket: u64,
-    /// Keeps the gate up although nobody waits.
-    held: bool,
     /// While the gate is up, the slots below this one are known to be empty.
     scanned: usize,
+    rest: Box<Rest<S>>,
+}
+
+struct Rest<S: Stock> {
+    /// Refusals, and items whose mailbox was taken, until their waiters collect them.
+    answered: VecDeque<(Ticket, Answer<S>)>,
+    /// Keeps the gate up although nobody waits.
+    held: bool,
     ledger: S::Ledger,
 }
 
@@ -68,18 +79,13 @@ thread_local! {
 
 impl<S: Stock> Shelf<S> {
     pub(crate) fn new(slots: usize, ledger: S::Ledger) -> Self {
-        let queue = Queue {
-            waiting: VecDeque::new(),
-            answered: VecDeque::new(),
-            next_ticket: 0,
-            held: false,
-            scanned: 0,
-            ledger,
-        };
+        let rest = Box::new(Rest { answered: VecDeque::new(), held: false, ledger });
+        let queue = Queue { waiting: VecDeque::new(), next_ticket: 0, scanned: 0, rest };
         Self {
             slots: Slots::new(slots),
             gate: AtomicBool::new(false),
             queue: CachePadded::new(Mutex::new(queue)),
+            mailboxes: Mailboxes::new(),
         }
     }
 
@@ -120,6 +126,12 @@ impl<S: Stock> Shelf<S> {
         if self.gate.load(Relaxed) { slot.take() } else { None }
     }
 
+    /// Takes the item that a waiter has been granted, without a lock. It may miss it.
+    #[inline]
+    pub(crate) fn try_collect(&self, ticket: Ticket) -> Option<S::Item> {
+        self.mailboxes.take(ticket)
+    }
+
     #[inline]
     pub(crate) fn lock(&self) -> Line<'_, S> {
         Line { shelf: self, queue: self.queue.lock(), wakeups: Wakeups(SmallVec::new()) }
@@ -139,11 +151,17 @@ impl<S: Stock> Line<'_, S> {
         self.queue.waiting.len()
     }
 
+    /// How many have ever joined.
+    pub(crate) fn joined(&self) -> u64 {
+        self.queue.next_ticket
+    }
+
     pub(crate) fn claims(&self) -> impl Iterator<Item = &S::Claim> {
         self.queue.waiting.iter().map(|(_, _, claim)| claim)
     }
 
     /// Joins the queue. The caller must then look for idle items with [`take_idle`](Self::take_idle).
+    #[inline]
     pub(crate) fn join(&mut self, waker: Waker, claim: S::Claim) -> Ticket {
         self.raise_gate();
         let ticket = Ticket(self.queue.next_ticket);
@@ -154,12 +172,13 @@ impl<S: Stock> Line<'_, S> {
 
     /// Keeps every borrow and return on the locked path, or stops doing so.
     pub(crate) fn hold_gate(&mut self, held: bool) {
-        self.queue.held = held;
+        self.queue.rest.held = held;
         if held {
             self.raise_gate();
         }
     }
 
+    #[inline]
     fn raise_gate(&mut self) {
         if !self.shelf.gate.load(Relaxed) {
             self.shelf.gate.store(true, Relaxed);
@@ -189,21 +208,33 @@ impl<S: Stock> Line<'_, S> {
         self.queue.scanned = self.queue.scanned.min(index);
     }
 
-    /// Answers the waiter at `place` in the queue, 0 being the first. There must be one.
-    pub(crate) fn answer(&mut self, place: usize, answer: impl FnOnce(S::Claim) -> S::Answer) {
-        let (ticket, waker, claim) =
-            self.queue.waiting.remove(place).expect("the caller saw a waiter there");
-        let answered = &mut self.queue.answered;
-        match answered.back() {
-            Some(&(last, _)) if last > ticket => {
-                answered.insert(
-                    answered.partition_point(|&(other, _)| other < ticket),
-                    (ticket, answer(claim)),
-                );
-            }
-            _ => answered.push_back((ticket, answer(claim))),
+    /// Gives the first waiter an item. There must be a waiter.
+    #[inline]
+    pub(crate) fn grant(&mut self, item: impl FnOnce(S::Claim) -> S::Item) {
+        let (ticket, claim) = self.call_out(0);
+        if let Some(item) = self.shelf.mailboxes.deliver(ticket, item(claim)) {
+            self.keep_answer(ticket, Ok(item));
         }
+    }
+
+    /// Turns away the waiter at `place` in the queue, 0 being the first. There must be one.
+    pub(crate) fn refuse(&mut self, place: usize, refusal: S::Refusal) {
+        let (ticket, _) = self.call_out(place);
+        self.keep_answer(ticket, Err(refusal));
+    }
+
+    #[inline]
+    fn call_out(&mut self, place: usize) -> (Ticket, S::Claim) {
+        let waiting = &mut self.queue.waiting;
+        let waiter = if place == 0 { waiting.pop_front() } else { waiting.remove(place) };
+        let (ticket, waker, claim) = waiter.expect("the caller saw a waiter there");
         self.wakeups.0.push(waker);
+        (ticket, claim)
+    }
+
+    fn keep_answer(&mut self, ticket: Ticket, answer: Answer<S>) {
+        let answered = &mut self.queue.rest.answered;
+        answered.insert(answered.partition_point(|&(other, _)| other < ticket), (ticket, answer));
     }
 
     /// Has the first waiter polled again, with no answer.
@@ -212,25 +243,25 @@ impl<S: Stock> Line<'_, S> {
     }
 
     /// Takes a waiter's answer, if it has one; if not, `waker` is woken when it has.
-    pub(crate) fn collect(&mut self, ticket: Ticket, waker: &Waker) -> Option<S::Answer> {
-        let answer = self.take_answer(ticket);
-        if answer.is_none()
-            && let Some(place) = self.place_of(ticket)
-        {
-            self.queue.waiting[place].1.clone_from(waker);
+    #[inline]
+    pub(crate) fn collect(&mut self, ticket: Ticket, waker: &Waker) -> Option<Answer<S>> {
+        match self.place_of(ticket) {
+            Some(place) => self.queue.waiting[place].1.clone_from(waker),
+            None => return self.take_answer(ticket),
         }
-        answer
+        None
     }
 
     /// Leaves the queue. If an answer had come already, the caller must pass it on.
     #[must_use]
-    pub(crate) fn leave(&mut self, ticket: Ticket) -> Option<S::Answer> {
+    pub(crate) fn leave(&mut self, ticket: Ticket) -> Option<Answer<S>> {
         match self.place_of(ticket) {
             Some(place) => self.queue.waiting.remove(place).and(None),
             None => self.take_answer(ticket),
         }
     }
 
+    #[inline]
     fn place_of(&self, ticket: Ticket) -> Option<usize> {
         let waiting = &self.queue.waiting;
         match waiting.back() {
@@ -240,16 +271,20 @@ impl<S: Stock> Line<'_, S> {
         }
     }
 
-    fn take_answer(&mut self, ticket: Ticket) -> Option<S::Answer> {
-        let answered = &mut self.queue.answered;
+    fn take_answer(&mut self, ticket: Ticket) -> Option<Answer<S>> {
+        if let Some(item) = self.shelf.try_collect(ticket) {
+            return Some(Ok(item));
+        }
+        let answered = &mut self.queue.rest.answered;
         let place = answered.binary_search_by_key(&ticket, |&(ticket, _)| ticket).ok()?;
         answered.remove(place).map(|(_, answer)| answer)
     }
 }
 
 impl<S: Stock> Drop for Line<'_, S> {
+    #[inline]
     fn drop(&mut self) {
-        if self.queue.waiting.is_empty() && !self.queue.held && self.shelf.gate.load(Relaxed) {
+        if self.queue.waiting.is_empty() && !self.queue.rest.held && self.shelf.gate.load(Relaxed) {
             self.shelf.gate.store(false, Relaxed);
         }
     }
@@ -259,22 +294,24 @@ impl<S: Stock> Deref for Line<'_, S> {
     type Target = S::Ledger;
 
     fn deref(&self) -> &S::Ledger {
-        &self.queue.ledger
+        &self.queue.rest.ledger
     }
 }
 
 impl<S: Stock> DerefMut for Line<'_, S> {
     fn deref_mut(&mut self) -> &mut S::Ledger {
-        &mut self.queue.ledger
+        &mut self.queue.rest.ledger
     }
 }
 
 struct Wakeups(SmallVec<[Waker; 1]>);
 
 impl Drop for Wakeups {
+    #[inline]
     fn drop(&mut self) {
-        if !self.0.is_empty() {
-            self.0.drain(..).for_each(Waker::wake);
+        match self.0.len() {
+            0 | 1 => self.0.pop().into_iter().for_each(Waker::wake),
+            _ => self.0.drain(..).for_each(Waker::wake),
         }
     }
 }

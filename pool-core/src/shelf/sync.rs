@@ -4,16 +4,17 @@
 pub(super) use {
     crossbeam_utils::atomic::AtomicCell,
     parking_lot::{Mutex, MutexGuard},
-    std::sync::atomic::AtomicBool,
+    std::sync::atomic::{AtomicBool, AtomicU64},
 };
 
 #[cfg(pool_loom)]
-pub(super) use self::modelled::{AtomicBool, AtomicCell, Mutex, MutexGuard};
+pub(super) use self::modelled::{AtomicBool, AtomicCell, AtomicU64, Mutex, MutexGuard};
 
 #[cfg(pool_loom)]
 mod modelled {
+    pub(crate) use loom::sync::MutexGuard;
     use loom::sync::atomic::Ordering::AcqRel;
-    pub(crate) use loom::sync::{MutexGuard, atomic::AtomicBool};
+    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64};
 
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 
