@@ -13,11 +13,12 @@ mod token;
 mod words;
 
 pub use effects::{Control, Effects};
-pub use lexer::Lexer;
+pub use lexer::{Lexer, MySqlVersion};
 pub use quote::{quote_identifier, quote_literal};
 pub use shape::shape;
-pub use split::split_statements;
+pub use split::{body_start, object_kind, split_statements};
 pub use token::{Token, TokenKind};
+pub use words::{is_syntax_word, is_writing_function};
 
 use serde::{Deserialize, Serialize};
 

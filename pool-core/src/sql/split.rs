@@ -25,7 +25,7 @@ pub fn split_statements<'t, 'a>(
 }
 
 /// In a `CREATE`, `ALTER` or `DROP`, the index of the word that says what kind of thing it concerns.
-pub(super) fn object_kind(tokens: &[Token<'_>]) -> usize {
+pub fn object_kind(tokens: &[Token<'_>]) -> usize {
     #[rustfmt::skip]
     const MODIFIERS: &[&str] = &[
         "or", "replace", "global", "local", "temp", "temporary", "unlogged", "unique", "fulltext",
@@ -75,17 +75,33 @@ fn postgres_end(tokens: &[Token<'_>]) -> usize {
 }
 
 fn mysql_end(tokens: &[Token<'_>]) -> usize {
-    let end = next_semicolon(tokens, 0);
+    match body_start(tokens, Dialect::MySql) {
+        Some(start) => mysql_body_end(tokens, start),
+        None => next_semicolon(tokens, 0),
+    }
+}
+
+/// Where the body starts, if `tokens` begin with a routine, trigger, event or compound statement
+/// whose body is not in a string.
+pub fn body_start(tokens: &[Token<'_>], dialect: Dialect) -> Option<usize> {
     let first = tokens.at(0);
-    let body = if first.is_any_word(&["create", "alter"]) {
-        mysql_body_start(&tokens[..end])
+    if first.is_any_word(&["create", "alter"]) {
+        let head = &tokens[..next_semicolon(tokens, 0)];
+        match dialect {
+            Dialect::MySql => mysql_body_start(head),
+            Dialect::Postgres => head
+                .windows(2)
+                .position(|pair| pair[0].is_word("begin") && pair[1].is_word("atomic"))
+                .filter(|_| head.at(object_kind(head)).is_any_word(&["function", "procedure"])),
+        }
+    } else if dialect == Dialect::Postgres {
+        None
     } else if first.is_word("begin") {
         tokens.at(1).is_word("not").then_some(0)
     } else {
         // MariaDB runs compound statements outside routines too.
         first.is_any_word(MYSQL_BLOCKS).then_some(0)
-    };
-    body.map_or(end, |start| mysql_body_end(tokens, start))
+    }
 }
 
 const MYSQL_BLOCKS: &[&str] = &["begin", "if", "case", "loop", "while", "repeat", "for"];

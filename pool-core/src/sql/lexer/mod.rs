@@ -65,7 +65,24 @@ pub struct Lexer<'a> {
     /// MySQL: where the last word ended. After `name.`, even digits are a name.
     word_end: Option<usize>,
     in_executable_comment: bool,
-    skip_conditional_comments: bool,
+    conditional_comments: ConditionalComments,
+}
+
+/// A make of MySQL and its version, written as in a conditional comment: 80036 is 8.0.36.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MySqlVersion {
+    /// Oracle's MySQL.
+    MySql(u32),
+    /// MariaDB.
+    MariaDb(u32),
+}
+
+/// Which of `/*!50700 ... */` and `/*M! ... */` are read as SQL.
+#[derive(Clone, Copy, PartialEq)]
+enum ConditionalComments {
+    All,
+    None,
+    Of(MySqlVersion),
 }
 
 impl<'a> Lexer<'a> {
@@ -78,14 +95,20 @@ impl<'a> Lexer<'a> {
             signs_end: 0,
             word_end: None,
             in_executable_comment: false,
-            skip_conditional_comments: false,
+            conditional_comments: ConditionalComments::All,
         }
     }
 
     /// Reads `/*!50700 ... */` and `/*M! ... */` as comments, as a server of another version or
     /// make does. A quote inside one then opens no string, so what follows can read differently.
     pub fn skipping_conditional_comments(mut self) -> Self {
-        self.skip_conditional_comments = true;
+        self.conditional_comments = ConditionalComments::None;
+        self
+    }
+
+    /// Runs or skips each conditional comment as this server does.
+    pub fn as_server(mut self, server: MySqlVersion) -> Self {
+        self.conditional_comments = ConditionalComments::Of(server);
         self
     }
 

@@ -1,6 +1,7 @@
 //! MySQL's and MariaDB's tokens, as in "Language Structure" in their manuals.
 
-use super::{DIGIT, DOLLAR, Escapes, LETTER, Lexer, TokenKind, WORD, is};
+use super::MySqlVersion::{MariaDb, MySql};
+use super::{ConditionalComments, DIGIT, DOLLAR, Escapes, LETTER, Lexer, TokenKind, WORD, is};
 
 impl Lexer<'_> {
     #[inline]
@@ -120,12 +121,28 @@ impl Lexer<'_> {
             (b'M', b'!') => start + 4,
             _ => return (TokenKind::Comment, self.block_comment(start, 0)),
         };
-        // A version has five or six digits; fewer are part of the SQL.
+        // A version has five digits, or in MariaDB six; fewer are part of the SQL.
+        let longest = match self.conditional_comments {
+            ConditionalComments::Of(MySql(_)) => 5,
+            _ => 6,
+        };
         let digits = self.skip_class(version, DIGIT) - version;
-        let end = if digits < 5 { version } else { version + digits.min(6) };
-        if self.skip_conditional_comments && end > start + 3 {
+        let end = if digits < 5 { version } else { version + digits.min(longest) };
+        let needed: u32 = self.text[version..end].parse().unwrap_or(0);
+        let for_any_make = version == start + 3;
+        let runs = match self.conditional_comments {
+            ConditionalComments::All => true,
+            ConditionalComments::None => end == start + 3,
+            ConditionalComments::Of(MySql(own)) => for_any_make && needed <= own,
+            // MariaDB skips what is meant for MySQL 5.7 and later.
+            ConditionalComments::Of(MariaDb(own)) => {
+                needed <= own && !(for_any_make && (50700..100_000).contains(&needed))
+            }
+        };
+        if !runs {
             // A skipped comment may hold one ordinary comment, but to MySQL `/*M!` is ordinary itself.
-            let nesting = usize::from(version == start + 3);
+            let mariadb = matches!(self.conditional_comments, ConditionalComments::Of(MariaDb(_)));
+            let nesting = usize::from(for_any_make || mariadb);
             return (TokenKind::Comment, self.block_comment(start, nesting));
         }
         self.in_executable_comment = true;

@@ -71,6 +71,18 @@ impl Class {
     }
 }
 
+/// Whether `word`, unquoted and before a parenthesis, is part of the grammar and no function's name.
+pub fn is_syntax_word(word: &str, dialect: Dialect) -> bool {
+    let class = Class::of(word, dialect);
+    class.is(Class::RESERVED.or(Class::CONSTRUCT).or(Class::LEADING).or(Class::CAPITALS))
+        && !class.is(Class::FUNCTION)
+}
+
+/// Whether `name` is that of a built-in function that writes, such as `nextval`.
+pub fn is_writing_function(name: &str, dialect: Dialect) -> bool {
+    Class::of(name, dialect).is(Class::WRITES)
+}
+
 const LONGEST_WORD: usize = 64;
 
 const SECTIONS: [(&str, Class); 10] = [
