@@ -12,6 +12,8 @@ pub mod metrics;
 pub mod stat;
 #[cfg(feature = "trace")]
 pub mod trace;
+#[cfg(feature = "wall-api")]
+pub mod wall;
 
 #[cfg(feature = "stat-api")]
 mod shape_id;

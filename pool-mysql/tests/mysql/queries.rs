@@ -186,10 +186,11 @@ async fn a_later_statement_s_error_is_not_lost(flavor: Flavor) {
 async fn a_repeated_text_costs_one_round_trip(flavor: Flavor) {
     let (db, _) = setup(flavor).await;
     let proxy = db.proxy();
-    let pool =
-        Pool::connect(Config::new(db.url_via(&proxy)).validate_after_idle(Duration::from_secs(60)))
-            .await
-            .unwrap();
+    let pool = Pool::connect(
+        Config::new(db.url_via(&proxy)).filters("").validate_after_idle(Duration::from_secs(60)),
+    )
+    .await
+    .unwrap();
     pool.exec_drop(INSERT, (99, Value::NULL)).await.unwrap();
     let before = proxy.round_trips();
     for id in 1..=20 {
@@ -262,7 +263,7 @@ async fn raw_use_never_gives_a_later_statement_its_rows(flavor: Flavor) {
 async fn the_url_s_settings_survive_a_reset(flavor: Flavor) {
     let (db, _) = setup(flavor).await;
     let url = format!("{}?time_zone=%2B08:00&collation=utf8mb4_bin", db.url());
-    let pool = Pool::connect(Config::new(url).max_active(1)).await.unwrap();
+    let pool = Pool::connect(Config::new(url).filters("").max_active(1)).await.unwrap();
     let settings = "SELECT @@time_zone, @@collation_connection";
     for _ in 0..2 {
         assert_eq!(

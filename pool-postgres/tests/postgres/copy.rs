@@ -97,10 +97,11 @@ async fn a_copy_that_cannot_start_harms_no_later_statement(flavor: Flavor) {
 
 async fn only_limits_that_are_asked_for_apply(flavor: Flavor) {
     let (db, _) = setup(flavor).await;
-    let pool =
-        Pool::connect(Config::new(db.url()).query_timeout(Duration::from_millis(50)).max_rows(1))
-            .await
-            .unwrap();
+    let pool = Pool::connect(
+        Config::new(db.url()).filters("").query_timeout(Duration::from_millis(50)).max_rows(1),
+    )
+    .await
+    .unwrap();
     let conn = pool.get().await.unwrap();
     let slow = "COPY (SELECT pg_sleep(0.1) FROM generate_series(1, 3)) TO STDOUT";
     assert_eq!(conn.copy_out(slow).await.unwrap().try_collect::<Vec<_>>().await.unwrap().len(), 3);

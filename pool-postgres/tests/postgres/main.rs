@@ -16,7 +16,7 @@ use pool_testkit::{Flavor, TestDb};
 async fn setup(flavor: Flavor) -> (TestDb, Pool) {
     let db = TestDb::new(flavor).await;
     db.execute_as_user("CREATE TABLE items (id int PRIMARY KEY, name text)").await;
-    let pool = Pool::connect(Config::new(db.url()).max_active(1)).await.unwrap();
+    let pool = Pool::connect(Config::new(db.url()).filters("").max_active(1)).await.unwrap();
     (db, pool)
 }
 

@@ -147,7 +147,7 @@ async fn a_stream_keeps_its_connection_until_it_ends(flavor: Flavor) {
 async fn statements_awaited_together_are_pipelined(flavor: Flavor) {
     let (db, _) = setup(flavor).await;
     let proxy = db.proxy();
-    let pool = Pool::connect(Config::new(db.url_via(&proxy))).await.unwrap();
+    let pool = Pool::connect(Config::new(db.url_via(&proxy)).filters("")).await.unwrap();
     let conn = pool.get().await.unwrap();
     let conn = &conn;
     let divide =
@@ -166,10 +166,11 @@ async fn statements_awaited_together_are_pipelined(flavor: Flavor) {
 async fn a_repeated_text_costs_one_round_trip(flavor: Flavor) {
     let (db, _) = setup(flavor).await;
     let proxy = db.proxy();
-    let pool =
-        Pool::connect(Config::new(db.url_via(&proxy)).validate_after_idle(Duration::from_secs(60)))
-            .await
-            .unwrap();
+    let pool = Pool::connect(
+        Config::new(db.url_via(&proxy)).filters("").validate_after_idle(Duration::from_secs(60)),
+    )
+    .await
+    .unwrap();
     pool.execute(INSERT, &[&0, &"tea"]).await.unwrap();
     let before = proxy.round_trips();
     for id in 1..=20 {

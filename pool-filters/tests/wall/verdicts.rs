@@ -1,0 +1,94 @@
+use pool_core::sql::{Dialect, Syntax};
+use pool_filters::wall::{Rule, Wall};
+use serde_json::json;
+
+use crate::{broken, cases, wall};
+
+const DIALECTS: [Dialect; 2] = [Dialect::Postgres, Dialect::MySql];
+
+#[test]
+fn every_case_gets_its_verdict() {
+    let mut wrong = Vec::new();
+    for case in cases::all() {
+        let wall = wall(case.settings.clone());
+        for dialect in case.dialects() {
+            let rules = broken(&wall, &case.sql, dialect);
+            let right = match case.verdict {
+                "pass" => rules.is_empty(),
+                "refuse" => !rules.is_empty(),
+                wanted => rules.iter().any(|rule| rule.as_str() == wanted),
+            };
+            if !right {
+                wrong.push(format!("{dialect:?}, {} but {rules:?}: {}", case.verdict, case.sql));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn the_setting_that_a_rule_names_lifts_that_rule_and_no_other() {
+    let strict = wall(json!({}));
+    for case in cases::refused() {
+        for dialect in case.dialects() {
+            let rules = broken(&strict, &case.sql, dialect);
+            let lifted = wall(json!({ rules[0].setting(): true }));
+            assert_eq!(broken(&lifted, &case.sql, dialect), rules[1..], "{}", case.sql);
+        }
+    }
+}
+
+#[test]
+fn the_quoting_mode_decides_where_a_string_ends() {
+    let wall = wall(json!({}));
+    for dialect in DIALECTS {
+        let passes = |sql, backslash_escapes| {
+            wall.check(sql, Syntax { backslash_escapes, ..Syntax::new(dialect) }).is_empty()
+        };
+        let ends_early = r"SELECT 1 FROM t WHERE a = '\' OR 1=1 -- '";
+        assert!(passes(ends_early, true) && !passes(ends_early, false));
+        let ends_late = r"SELECT 1 FROM t WHERE a = '\'' OR 1=1 -- '";
+        assert!(!passes(ends_late, true) && passes(ends_late, false));
+    }
+    let ansi = Syntax { ansi_quotes: true, ..Syntax::new(Dialect::MySql) };
+    assert_eq!(wall.check(r#"SELECT "sleep"(1)"#, ansi)[0].rule, Rule::DangerousFunction);
+    assert!(wall.check(r#"SELECT 1 FROM t WHERE a = 1 OR "b" <> "c""#, ansi).is_empty());
+}
+
+#[test]
+fn huge_ordinary_statements_pass_and_a_fault_at_their_end_is_found() {
+    let wall = wall(json!({}));
+    let statements = [
+        format!("INSERT INTO t VALUES {}(1, 'a')", "(1, 'a'), ".repeat(5000)),
+        format!("{}SELECT a FROM t", "SELECT a FROM t WHERE b = 1 UNION ALL ".repeat(4000)),
+        format!("DELETE FROM t WHERE {}a = 2", "(a = 1 AND b = 'x') OR ".repeat(30_000)),
+        format!("SELECT 1 FROM t WHERE {}a = 1{}", "(".repeat(1500), " OR a = 2)".repeat(1500)),
+        format!("SELECT 1 FROM t WHERE b OR {}{}a", "NOT ".repeat(50_000), "- ".repeat(50_000)),
+    ];
+    for (sql, dialect) in statements.iter().flat_map(|sql| DIALECTS.map(|dialect| (sql, dialect))) {
+        assert_eq!(broken(&wall, sql, dialect), []);
+        let sql = format!("{sql} UNION SELECT 1 FROM t WHERE a OR 1=1");
+        assert_eq!(broken(&wall, &sql, dialect), [Rule::AlwaysTrueOr]);
+    }
+}
+
+#[test]
+fn a_text_past_a_limit_is_refused_with_the_limit_and_its_setting() {
+    let message =
+        |wall: Wall, sql: &str| wall.check(sql, Syntax::new(Dialect::MySql))[0].to_string();
+    let deep = message(wall(json!({})), &format!("SELECT {}", "(".repeat(2001)));
+    assert!(deep.contains("2000 levels") && deep.contains("filter.wall.max_nesting"), "{deep}");
+    let long = message(wall(json!({ "max_length": "1 KiB" })), &" ".repeat(1025));
+    assert!(long.contains("1024 bytes") && long.contains("filter.wall.max_length"), "{long}");
+    let versions: String = (80000..80100).map(|version| format!("/*!{version} 1, */")).collect();
+    assert!(message(wall(json!({})), &format!("SELECT {versions} 1")).contains("unchecked_sql"));
+}
+
+#[test]
+fn a_list_entry_that_could_match_nothing_is_an_error() {
+    for entry in ["audit_*", "a.b.c", "hr."] {
+        let settings = serde_json::from_value(json!({ "deny_tables": entry })).unwrap();
+        let error = Wall::new(settings).unwrap_err().to_string();
+        assert!(error.contains("filter.wall.deny_tables") && error.contains(entry), "{error}");
+    }
+}
