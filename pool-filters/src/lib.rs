@@ -19,6 +19,6 @@ pub mod wall;
 mod shape_id;
 #[cfg(any(feature = "metrics", feature = "trace"))]
 mod telemetry;
-#[cfg(any(feature = "metrics", feature = "stat-api", feature = "trace"))]
+#[cfg(any(feature = "metrics", feature = "stat-api", feature = "trace", feature = "wall-api"))]
 #[allow(dead_code, reason = "each feature uses only a part")]
 mod text;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::names::Name;
 use super::policy::Access;
 use super::{Mode, Rule};
+use crate::text::abridge;
 
 const MOST_TABLES: usize = 1000;
 const LONGEST_TABLE_NAME: usize = 260;
@@ -145,15 +146,15 @@ impl Tally {
     }
 
     /// Returns the sample if it is a new one.
-    pub(super) fn violation<'s>(&self, rule: Rule, shape: &'s str) -> Option<&'s str> {
-        let sql = &shape[..shape.floor_char_boundary(LONGEST_SAMPLE)];
+    pub(super) fn violation(&self, rule: Rule, shape: &str) -> Option<String> {
+        let sql = abridge(shape, LONGEST_SAMPLE);
         let mut violations = self.violations.lock();
         let RuleReport { count, samples } = violations.entry(rule).or_default();
         *count += 1;
         if let Some(sample) = samples.iter_mut().find(|sample| sample.sql == sql) {
             sample.count += 1;
         } else if samples.len() < MOST_SAMPLES {
-            samples.push(Sample { sql: sql.to_owned(), count: 1 });
+            samples.push(Sample { sql: sql.clone(), count: 1 });
             return Some(sql);
         }
         None
