@@ -10,7 +10,7 @@ use pool_testkit::{Flavor, TestDb, eventually, on_each_server};
 use tempfile::NamedTempFile;
 use tokio::time::sleep;
 
-use crate::{config, millis, sleep_sql};
+use crate::{be_refused, config, millis, sleep_sql};
 
 /// Settings whose URL has no password.
 fn without_password(db: &TestDb, url: String) -> Config {
@@ -110,6 +110,8 @@ async fn a_refused_password_is_held_back_and_a_changed_one_is_not(flavor: Flavor
     let (proxy, file) = (db.proxy(), file_with("wrong-hunter2"));
     let config = without_password(&db, db.url_via(&proxy)).password_file(file.path());
     let (pool, began) = (Pool::lazy(config).unwrap(), Instant::now());
+    be_refused(&pool).await;
+    let before = proxy.accepted();
     for _ in 0..6 {
         let error = pool.get().await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Connect);
@@ -117,7 +119,7 @@ async fn a_refused_password_is_held_back_and_a_changed_one_is_not(flavor: Flavor
         let shown = format!("{error} {error:?} {:?} {:?}", pool.config(), pool.report());
         assert!(!shown.contains("hunter2"), "{shown}");
     }
-    assert!(proxy.accepted() as u64 <= 1 + began.elapsed().as_secs() / 5);
+    assert!((proxy.accepted() - before) as u64 <= began.elapsed().as_secs() / 5);
 
     std::fs::write(&file, db.password()).unwrap();
     pool.run("SELECT 1").await.unwrap();
@@ -145,10 +147,15 @@ async fn tokens_that_are_all_refused_are_soon_held_back_too(flavor: Flavor) {
         std::future::ready(Ok(Login::password(format!("token{}", minted.fetch_add(1, SeqCst)))))
     });
     let (pool, began) = (Pool::lazy(config).unwrap(), Instant::now());
-    for _ in 0..8 {
+    // Each costs two tokens, and the sixth is the last to be tried at once.
+    for _ in 0..3 {
+        be_refused(&pool).await;
+    }
+    let before = proxy.accepted();
+    for _ in 0..5 {
         assert_eq!(pool.get().await.unwrap_err().kind(), ErrorKind::Connect);
     }
-    assert!(proxy.accepted() as u64 <= 6 + began.elapsed().as_secs() / 5);
+    assert!((proxy.accepted() - before) as u64 <= began.elapsed().as_secs() / 5);
 }
 
 async fn a_timeout_stops_the_statement_after_the_password_has_changed(flavor: Flavor) {

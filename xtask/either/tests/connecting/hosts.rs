@@ -6,7 +6,7 @@ use pool_core::ErrorKind;
 use pool_either::Pool;
 use pool_testkit::{Flavor, TestDb, eventually, on_each_server};
 
-use crate::{config, connections_to, fill, millis, url_of};
+use crate::{be_refused, config, connections_to, fill, millis, url_of};
 
 const SPREAD: &str = "target_session_attrs=any&load_balance_hosts=random";
 
@@ -49,11 +49,13 @@ async fn a_host_that_refuses_the_login_is_asked_once_in_five_seconds(flavor: Fla
     let (one, other) = (db.proxy(), db.proxy());
     let url = url_of(&db, &[one.addr(), other.addr()], "");
     let (pool, began) = (Pool::lazy(config(url).password("wrong")).unwrap(), Instant::now());
+    be_refused(&pool).await;
+    let attempts = [&one, &other].map(|proxy| proxy.accepted());
     for _ in 0..5 {
         assert!(pool.get().await.unwrap_err().sqlstate().is_some());
     }
-    for proxy in [one, other] {
-        assert!(proxy.accepted() as u64 <= 1 + began.elapsed().as_secs() / 5);
+    for (proxy, before) in [one, other].iter().zip(attempts) {
+        assert!((proxy.accepted() - before) as u64 <= began.elapsed().as_secs() / 5);
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use pool_core::Config;
 use pool_either::Pool;
-use pool_testkit::{Flavor, TestDb};
+use pool_testkit::{Flavor, TestDb, eventually};
 
 fn config(url: impl Into<String>) -> Config {
     Config::new(url).filters("").max_active(4)
@@ -38,6 +38,13 @@ async fn fill(pool: &Pool) -> pool_core::Result<()> {
         connection.run("SELECT 1").await?;
     }
     Ok(())
+}
+
+/// Has a first borrow refused, and waits for the connects to end. One that takes over a second, as
+/// on a busy machine, is taken for stuck and gets company before any refusal is known.
+async fn be_refused(pool: &Pool) {
+    pool.get().await.unwrap_err();
+    eventually("no connect is under way", || async { pool.status().opening == 0 }).await;
 }
 
 fn connections_to(pool: &Pool, host: SocketAddr) -> usize {
