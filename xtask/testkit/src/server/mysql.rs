@@ -79,6 +79,11 @@ pub(super) fn prepare(
     );
     let accounts = sandbox.write("accounts.sql", accounts.as_bytes())?;
     command_line.push(option("init-file", accounts));
+    // Clients prefer TLS, which would hide their bytes from the proxy and weigh on the benchmarks.
+    command_line.push(match program.flavor {
+        Flavor::MariaDb => option("ssl", "off"),
+        _ => option("tls-version", ""),
+    });
     Ok(command_line)
 }
 
