@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use pool_core::Result;
-use pool_core::driver::Endpoint;
 
-use super::login::log_in;
+use super::login::Route;
 use crate::error::{convert, lost};
 
 const NO_SUCH_THREAD: u16 = 1094;
@@ -15,7 +14,7 @@ const NO_SUCH_THREAD: u16 = 1094;
 /// A session, named well enough that no other is killed in its place. Its id alone may be someone
 /// else's behind a load balancer, or after a restart.
 pub(super) struct Victim {
-    endpoint: Endpoint,
+    route: Route,
     id: u32,
     server: Option<String>,
     connected: Instant,
@@ -35,9 +34,9 @@ async fn server_of(conn: &mut Conn) -> mysql_async::Result<Option<String>> {
 }
 
 impl Victim {
-    pub(super) async fn identify(conn: &mut Conn, endpoint: Endpoint) -> mysql_async::Result<Self> {
+    pub(super) async fn identify(conn: &mut Conn, route: Route) -> mysql_async::Result<Self> {
         Ok(Self {
-            endpoint,
+            route,
             id: conn.id(),
             server: server_of(conn).await?,
             connected: Instant::now(),
@@ -46,7 +45,7 @@ impl Victim {
 
     /// Sends `KILL QUERY` or `KILL CONNECTION`, and waits for the server's answer.
     pub(super) async fn kill(&self, what: &str) -> Result<()> {
-        let mut side = log_in(&self.endpoint).await.map_err(|failure| failure.error().clone())?;
+        let mut side = self.route.side_connection().await?;
         let age = self.connected.elapsed();
         let uptime =
             ask(&mut side, "SHOW GLOBAL STATUS LIKE 'Uptime'", 1).await.map_err(convert)?;

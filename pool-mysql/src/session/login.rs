@@ -48,6 +48,15 @@ impl DerefMut for Socket {
     }
 }
 
+/// The way that a session came, for its side connections to take.
+pub(super) struct Route(pub(super) Endpoint);
+
+impl Route {
+    pub(super) async fn side_connection(&self) -> pool_core::Result<Socket> {
+        log_in(&self.0).await.map_err(|failure| failure.error().clone())
+    }
+}
+
 pub(super) async fn log_in(endpoint: &Endpoint) -> Result<Socket, ConnectError> {
     let (target, login) =
         (endpoint.target(), endpoint.login().await.map_err(ConnectError::Unavailable)?);

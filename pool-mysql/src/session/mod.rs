@@ -62,7 +62,7 @@ impl Connector for MyConnector {
         let mut socket = login::log_in(&endpoint).await?;
         let baseline =
             Baseline::establish(&mut socket, endpoint.target()).await.map_err(login::failure)?;
-        let victim = Victim::identify(&mut socket, endpoint).await.map_err(login::failure)?;
+        let victim = Victim::identify(&mut socket, login::Route(endpoint)).await.map_err(login::failure)?;
         let mut wire = Wire::new(socket, baseline.is_mariadb, self.cache_size);
         wire.relearn().await.map_err(ConnectError::Unavailable)?;
         let link = Link {
