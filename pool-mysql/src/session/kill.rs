@@ -35,12 +35,7 @@ async fn server_of(conn: &mut Conn) -> mysql_async::Result<Option<String>> {
 
 impl Victim {
     pub(super) async fn identify(conn: &mut Conn, route: Route) -> mysql_async::Result<Self> {
-        Ok(Self {
-            route,
-            id: conn.id(),
-            server: server_of(conn).await?,
-            connected: Instant::now(),
-        })
+        Ok(Self { route, id: conn.id(), server: server_of(conn).await?, connected: Instant::now() })
     }
 
     /// Sends `KILL QUERY` or `KILL CONNECTION`, and waits for the server's answer.

@@ -1,26 +1,42 @@
 //! Logging in, for a session or for the side connection that stops its statements.
 
+use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use mysql_async::{Compression, Conn, DriverError, OptsBuilder};
+use parking_lot::Mutex;
+use pool_core::Result;
 use pool_core::driver::{ConnectError, Endpoint};
-use pool_core::target::Host;
+use pool_core::target::{Host, Protocol, Target};
+use pool_core::tls::{Encryption, Failure, Tls};
 
+use super::tunnel::{self, Tunnel};
 use crate::error::convert;
 
 /// The systems' own default. The driver turns keepalive on only if it is given a time.
 const USUAL_IDLE: Duration = Duration::from_secs(2 * 60 * 60);
+/// How long a server that offered no TLS is not asked again.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10 * 60);
+
+/// Also what an account with `REQUIRE SSL` hears without it.
+const ACCESS_DENIED: u16 = 1045;
+const SECURE_TRANSPORT_REQUIRED: u16 = 3159;
 
 /// A `Conn` whose drop closes the socket at once. A bare one spawns a task that reads the rest of
 /// its result, however long that is, with no deadline.
-pub(crate) struct Socket(Option<Conn>);
+pub(crate) struct Socket(Option<Conn>, Option<Tunnel>);
 
 impl Socket {
     pub(super) async fn close(mut self) {
         if let Some(conn) = self.0.take() {
             let _gone_either_way = conn.disconnect().await;
+        }
+        if let Some(tunnel) = self.1.take() {
+            let _gone_either_way = tunnel.end().await;
         }
     }
 }
@@ -48,18 +64,107 @@ impl DerefMut for Socket {
     }
 }
 
-/// The way that a session came, for its side connections to take.
-pub(super) struct Route(pub(super) Endpoint);
+/// Logs one pool's sessions in.
+pub(super) struct Entrance {
+    tls: Arc<Tls>,
+    /// When each server was found to have no TLS. Finding that out costs a connection, since the
+    /// driver cannot take over the socket on which we read the greeting.
+    without_tls: Mutex<HashMap<Option<SocketAddr>, Instant>>,
+}
 
-impl Route {
-    pub(super) async fn side_connection(&self) -> pool_core::Result<Socket> {
-        log_in(&self.0).await.map_err(|failure| failure.error().clone())
+impl Entrance {
+    pub(super) fn new(target: &Target) -> Result<Self> {
+        Ok(Self {
+            tls: Arc::new(Tls::new(target, Protocol::MySql)?),
+            without_tls: Mutex::default(),
+        })
+    }
+
+    pub(super) async fn log_in(
+        &self,
+        endpoint: &Endpoint,
+    ) -> Result<(Socket, Route), ConnectError> {
+        self.tls.log_in(endpoint, |encryption| self.attempt(endpoint, encryption)).await
+    }
+
+    async fn attempt(
+        &self,
+        endpoint: &Endpoint,
+        encryption: Encryption,
+    ) -> Result<(Socket, Route), Failure> {
+        let by = async |encrypted| {
+            let route = Route { endpoint: endpoint.clone(), tls: self.tls.clone(), encrypted };
+            Ok((route.log_in().await?, route))
+        };
+        if encryption != Encryption::IfOffered {
+            return by(encryption == Encryption::Always).await;
+        }
+        let had_no_tls = {
+            let mut without_tls = self.without_tls.lock();
+            without_tls.retain(|_, found| found.elapsed() < ASK_AGAIN_AFTER);
+            without_tls.contains_key(&endpoint.address())
+        };
+        if had_no_tls {
+            match by(false).await {
+                Err(Failure::ThisWay(refusal))
+                    if refusal.error().vendor_code() == Some(SECURE_TRANSPORT_REQUIRED.into()) =>
+                {
+                    self.without_tls.lock().remove(&endpoint.address());
+                }
+                result => return result.map_err(final_failure),
+            }
+        }
+        match by(true).await {
+            Err(Failure::NotOffered) => {
+                self.without_tls.lock().insert(endpoint.address(), Instant::now());
+                by(false).await.map_err(final_failure)
+            }
+            result => result,
+        }
     }
 }
 
-pub(super) async fn log_in(endpoint: &Endpoint) -> Result<Socket, ConnectError> {
-    let (target, login) =
-        (endpoint.target(), endpoint.login().await.map_err(ConnectError::Unavailable)?);
+/// There is no other way to a server without TLS.
+fn final_failure(failure: Failure) -> Failure {
+    Failure::EitherWay(failure.into())
+}
+
+/// The way that a session came, for its side connections to take.
+#[derive(Clone)]
+pub(super) struct Route {
+    endpoint: Endpoint,
+    tls: Arc<Tls>,
+    encrypted: bool,
+}
+
+impl Route {
+    pub(super) async fn side_connection(&self) -> Result<Socket> {
+        let attempt = |endpoint| async { Ok(Self { endpoint, ..self.clone() }.log_in().await?) };
+        self.endpoint.connect(attempt).await.map_err(|failure| failure.error().clone())
+    }
+
+    async fn log_in(&self) -> Result<Socket, Failure> {
+        let options = options(&self.endpoint).await;
+        let options =
+            options.map_err(|error| Failure::EitherWay(ConnectError::Unavailable(error)))?;
+        if self.encrypted {
+            let (conn, tunnel) = tunnel::log_in(&self.endpoint, &self.tls, options).await?;
+            return Ok(Socket(Some(conn), Some(tunnel)));
+        }
+        match Conn::new(options).await {
+            Ok(conn) => Ok(Socket(Some(conn), None)),
+            Err(mysql_async::Error::Server(report))
+                if [ACCESS_DENIED, SECURE_TRANSPORT_REQUIRED].contains(&report.code) =>
+            {
+                Err(Failure::ThisWay(failure(report.into())))
+            }
+            Err(error) => Err(Failure::EitherWay(failure(error))),
+        }
+    }
+}
+
+async fn options(endpoint: &Endpoint) -> Result<OptsBuilder> {
+    let (target, login) = (endpoint.target(), endpoint.login().await?);
     let options = OptsBuilder::default()
         // As the mysql client does; the driver would send an empty name.
         .user(login.user.or_else(|| whoami::username().ok()))
@@ -77,14 +182,13 @@ pub(super) async fn log_in(endpoint: &Endpoint) -> Result<Socket, ConnectError> 
         .max_allowed_packet(target.mysql.max_allowed_packet)
         .compression(target.mysql.compression.map(Compression::new))
         .enable_cleartext_plugin(target.mysql.cleartext_plugin);
-    let options = match endpoint.host() {
+    Ok(match endpoint.host() {
         Host::Unix(path) => options.socket(Some(path.to_string_lossy())),
         Host::Tcp { name, port, .. } => options
             .ip_or_hostname(name)
             .tcp_port(*port)
             .resolved_ips(endpoint.address().map(|address| vec![address.ip()])),
-    };
-    Conn::new(options).await.map(|conn| Socket(Some(conn))).map_err(failure)
+    })
 }
 
 pub(super) fn failure(error: mysql_async::Error) -> ConnectError {
@@ -99,7 +203,6 @@ pub(super) fn failure(error: mysql_async::Error) -> ConnectError {
             DriverError::UnknownAuthPlugin { .. }
                 | DriverError::CleartextPluginDisabled
                 | DriverError::MysqlOldPasswordDisabled
-                | DriverError::NoClientSslFlagFromServer
         ),
         _ => true,
     };

@@ -4,6 +4,8 @@ mod baseline;
 mod exchange;
 mod kill;
 mod login;
+#[cfg_attr(not(unix), path = "tunnel_absent.rs")]
+mod tunnel;
 mod wire;
 
 use std::sync::Arc;
@@ -24,6 +26,7 @@ use self::baseline::Baseline;
 use self::exchange::Events;
 pub(crate) use self::exchange::{Event, Exchange, Request};
 use self::kill::Victim;
+use self::login::Entrance;
 use self::wire::{Flags, Wire};
 use crate::error::lost;
 
@@ -42,27 +45,25 @@ impl Driver for MySql {
     }
 
     fn connector(&self, target: &Target, config: &Config) -> Result<Box<dyn Connector>> {
-        if target.tls.mode.is_required() {
-            return Err(Error::config(format!(
-                "url: ssl-mode = {} needs TLS, which this build lacks",
-                target.tls.mode
-            )));
-        }
-        Ok(Box::new(MyConnector { cache_size: config.statement_cache_size.unwrap_or_default() }))
+        Ok(Box::new(MyConnector {
+            entrance: Entrance::new(target)?,
+            cache_size: config.statement_cache_size.unwrap_or_default(),
+        }))
     }
 }
 
 struct MyConnector {
+    entrance: Entrance,
     cache_size: usize,
 }
 
 #[async_trait]
 impl Connector for MyConnector {
     async fn connect(&self, endpoint: Endpoint) -> Result<Box<dyn Session>, ConnectError> {
-        let mut socket = login::log_in(&endpoint).await?;
+        let (mut socket, route) = self.entrance.log_in(&endpoint).await?;
         let baseline =
             Baseline::establish(&mut socket, endpoint.target()).await.map_err(login::failure)?;
-        let victim = Victim::identify(&mut socket, login::Route(endpoint)).await.map_err(login::failure)?;
+        let victim = Victim::identify(&mut socket, route).await.map_err(login::failure)?;
         let mut wire = Wire::new(socket, baseline.is_mariadb, self.cache_size);
         wire.relearn().await.map_err(ConnectError::Unavailable)?;
         let link = Link {

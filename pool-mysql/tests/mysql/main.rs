@@ -2,6 +2,8 @@
 
 mod queries;
 mod sorting;
+#[cfg(feature = "tls")]
+mod tls;
 mod transactions;
 mod urls;
 
