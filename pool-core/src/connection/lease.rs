@@ -148,6 +148,9 @@ impl Lease {
         if self.one_shot && call.kind != StatementKind::Control {
             refuse_if_misleading(&sql)?;
         }
+        if sql.effects().dirties_session && connection.session.is_shared() {
+            return Err(shared_session(&format!("`{}`", sql.summary())));
+        }
         if pool.chain.has_gates() {
             Box::pin(pool.chain.gate(&sql, self.skipped)).await?;
         }
@@ -162,6 +165,9 @@ impl Lease {
     /// Lets the borrower use the driver's own client, out of the filters' and limits' sight.
     pub async fn raw(&mut self) -> Result<RawUse<'_>> {
         let connection = &self.connection;
+        if connection.session.is_shared() {
+            return Err(shared_session("raw()"));
+        }
         connection.recovered().await?;
         let mut activity = connection.activity.lock();
         if let Some(doom) = &activity.transaction.doom {
@@ -184,6 +190,13 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.connection.give_back();
     }
+}
+
+#[cold]
+fn shared_session(what: &str) -> Error {
+    Error::refused(format!(
+        "{what} may change the session, which a proxy shares with others: keep state to the transaction, or name harmless functions in clean_functions"
+    ))
 }
 
 fn refuse_if_misleading(sql: &Sql) -> Result<()> {

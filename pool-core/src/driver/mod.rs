@@ -110,6 +110,12 @@ pub trait Session: Any + Send + Sync {
     /// Puts the session back to its state at login. An error closes the connection.
     async fn reset(&self) -> Result<()>;
 
+    /// Whether a proxy hands the server's session to others between transactions. No reset could
+    /// reach it then, so the pool refuses whatever would need one.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     /// Says goodbye to the server. Nothing is running.
     async fn close(&self);
 
