@@ -91,7 +91,7 @@ impl Process {
 /// Picks a free port, and keeps it from others for as long as the socket lives, even while the
 /// server is down. Linux lets the server bind beside a `SO_REUSEADDR` socket that is not listening,
 /// yet never picks that port for anyone else. Other systems do not, so there the port is let go.
-fn reserve_port() -> Result<(u16, Option<TcpSocket>)> {
+pub(super) fn reserve_port() -> Result<(u16, Option<TcpSocket>)> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
     socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
