@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Sink, Stream};
-use pool_core::driver::Run;
+use pool_core::driver::{Run, Session};
 use pool_core::filter::StatementKind;
 use pool_core::{Error, ErrorKind, Result};
 use tokio_postgres::binary_copy::{self, BinaryCopyOutRow};
@@ -36,7 +36,11 @@ impl Scope<'_> {
     ) -> Result<(T, Run)> {
         let wire = &self.session().wire;
         let mut run = self.start(text.sql, StatementKind::Copy, None).await?;
-        let (statement, _) = self.statement(&mut run, text.types).await?;
+        // Behind PgBouncer a cached one may be another session's, and a COPY is bound by its name.
+        let statement = match self.session().is_shared() {
+            true => self.prepare_anew(&mut run, text.types).await?,
+            false => self.statement(&mut run, text.types).await?.0,
+        };
         wire.seen.take_error();
         let start = async {
             let result = start(&*wire.client()?, &statement).await;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::{StreamExt, stream};
-use pool_core::driver::{Call, Lease, Run, Transaction};
+use pool_core::driver::{Call, Lease, Run, Session, Transaction};
 use pool_core::filter::StatementKind;
 use pool_core::{Error, ErrorKind, Limits, Result};
 use tokio_postgres::types::{BorrowToSql, FromSqlOwned, ToSql, Type};
@@ -56,11 +56,16 @@ impl<'a> Scope<'a> {
         if let Some(statement) = cached {
             return Ok((statement, true));
         }
+        Ok((self.prepare_anew(run, types).await?, false))
+    }
+
+    pub(crate) async fn prepare_anew(
+        self,
+        run: &mut Run,
+        types: &[Type],
+    ) -> Result<tokio_postgres::Statement> {
         let sql = run.sql().clone();
-        match run.wait(self.session().prepare(&sql, types)).await? {
-            Ok(statement) => Ok((statement, false)),
-            Err(error) => Err(run.fail(error)),
-        }
+        run.wait(self.session().prepare(&sql, types)).await?.map_err(|error| run.fail(error))
     }
 
     pub(crate) async fn prepare(self, text: Text<'_>) -> Result<Statement> {
@@ -81,7 +86,11 @@ impl<'a> Scope<'a> {
         loop {
             let (statement, was_cached) = self.statement(&mut run, text.types).await?;
             session.note(run.sql());
+            let unnamed = session.is_shared().then(|| run.sql().clone());
             let bind = async {
+                if let Some(sql) = &unnamed {
+                    return Box::pin(session.query_unnamed(sql, &statement, params)).await;
+                }
                 let result = session
                     .wire
                     .client()?
@@ -223,14 +232,24 @@ impl<'a> Scope<'a> {
         let mut run = self.start(text.sql, StatementKind::Batch(sets.len()), None).await?;
         let (statement, was_cached) = self.statement(&mut run, text.types).await?;
         let client = session.wire.client().map_err(|error| run.fail(error))?;
-        let mut replies = stream::iter(0..sets.len())
-            .map(|set| client.execute_raw(&statement, sets[set].iter().map(Parameter::hidden)))
-            .buffered(BATCH_WINDOW);
+        let sql = run.sql().clone();
+        let execute = |set: usize| {
+            let (client, sql, statement, values) = (&client, &sql, &statement, &sets[set]);
+            async move {
+                if session.is_shared() {
+                    return Box::pin(session.execute_unnamed(sql, statement, values)).await;
+                }
+                let result =
+                    client.execute_raw(statement, values.iter().map(Parameter::hidden)).await;
+                result.map_err(|error| session.wire.convert(error))
+            }
+        };
+        let mut replies = stream::iter(0..sets.len()).map(execute).buffered(BATCH_WINDOW);
         let mut affected = 0;
         let error = loop {
             match run.wait(replies.next()).await? {
                 Some(Ok(rows)) => affected += rows,
-                Some(Err(error)) => break session.wire.convert(error),
+                Some(Err(error)) => break error,
                 None => return run.finish(Ok(affected)),
             }
             run.next_in_batch();

@@ -80,6 +80,14 @@ impl Draft {
         } else {
             ServerRole::Any
         });
+        // Prisma's URLs say so by habit, and PgBouncer takes no start-up options.
+        if target.postgres.pgbouncer && self.options == ["-c search_path=public"] {
+            self.options.clear();
+            target.notes.push(
+                "behind PgBouncer the schema `public` has no effect: the role's search_path holds"
+                    .to_owned(),
+            );
+        }
         target.postgres.options = (!self.options.is_empty()).then(|| self.options.join(" "));
 
         let over_tcp = target.hosts.iter().any(|host| matches!(host, Host::Tcp { .. }));

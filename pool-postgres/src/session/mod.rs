@@ -1,8 +1,11 @@
 //! PostgreSQL as the pool's core sees it.
 
+mod pgbouncer;
 mod prepared;
 mod route;
 mod tap;
+mod turns;
+mod unnamed;
 mod wire;
 
 use std::sync::Arc;
@@ -19,6 +22,7 @@ use pool_core::target::{Protocol, Target};
 use pool_core::tls::Tls;
 use pool_core::{Config, Error, ErrorKind, Result, async_trait};
 
+use self::pgbouncer::Descriptions;
 use self::prepared::Prepared;
 use self::route::Route;
 pub(crate) use self::wire::Wire;
@@ -48,11 +52,13 @@ impl Driver for Postgres {
 
     fn connector(&self, target: &Target, config: &Config) -> Result<Box<dyn Connector>> {
         if target.postgres.pgbouncer {
-            return Err(Error::config("url: pgbouncer = true is not supported"));
+            pgbouncer::check_settings(target, config)?;
         }
+        let cache_size = config.statement_cache_size.unwrap_or_default();
         Ok(Box::new(PgConnector {
             tls: Arc::new(Tls::new(target, Protocol::Postgres)?),
-            cache_size: config.statement_cache_size.unwrap_or_default(),
+            cache_size,
+            descriptions: target.postgres.pgbouncer.then(|| Descriptions::new(cache_size)),
             schema_changes: Arc::default(),
         }))
     }
@@ -61,6 +67,7 @@ impl Driver for Postgres {
 struct PgConnector {
     tls: Arc<Tls>,
     cache_size: usize,
+    descriptions: Option<Arc<Descriptions>>,
     schema_changes: Arc<AtomicU64>,
 }
 
@@ -72,17 +79,22 @@ impl Connector for PgConnector {
             Wire::connect(route, self.schema_changes.clone())
         };
         let wire = self.tls.log_in(&endpoint, attempt).await?;
-        let process_id = wire.seen.process_id.load(Relaxed);
-        let sql = format!(
-            "SELECT {STARTED} FROM pg_catalog.pg_stat_get_activity({process_id}) WHERE pid = pg_catalog.pg_backend_pid()"
-        );
-        let started = match wire.values(&sql).await {
-            Ok(values) => values.into_iter().next().flatten(),
-            Err(error) if error.kind() == ErrorKind::Database && wire.closed().is_none() => None,
-            Err(error) => return Err(ConnectError::Unavailable(error)),
-        };
+        let descriptions = self.descriptions.clone();
+        let started = if descriptions.is_none() { backend_start(&wire).await? } else { None };
         let prepared = Mutex::new(Prepared::new(self.cache_size));
-        Ok(Box::new(PgSession { wire: Arc::new(wire), started, prepared }))
+        Ok(Box::new(PgSession { wire: Arc::new(wire), started, prepared, descriptions }))
+    }
+}
+
+async fn backend_start(wire: &Wire) -> Result<Option<String>, ConnectError> {
+    let process_id = wire.seen.process_id.load(Relaxed);
+    let sql = format!(
+        "SELECT {STARTED} FROM pg_catalog.pg_stat_get_activity({process_id}) WHERE pid = pg_catalog.pg_backend_pid()"
+    );
+    match wire.values(&sql).await {
+        Ok(values) => Ok(values.into_iter().next().flatten()),
+        Err(error) if error.kind() == ErrorKind::Database && wire.closed().is_none() => Ok(None),
+        Err(error) => Err(ConnectError::Unavailable(error)),
     }
 }
 
@@ -91,6 +103,8 @@ pub(crate) struct PgSession {
     /// When the backend started. `None` behind a proxy, whose backends are not ours to end.
     started: Option<String>,
     prepared: Mutex<Prepared>,
+    /// Set behind PgBouncer.
+    descriptions: Option<Arc<Descriptions>>,
 }
 
 #[async_trait]
@@ -132,7 +146,15 @@ impl Session for PgSession {
         self.wire.cancel().await
     }
 
+    #[inline]
+    fn is_shared(&self) -> bool {
+        self.descriptions.is_some()
+    }
+
     async fn reset(&self) -> Result<()> {
+        if self.is_shared() {
+            return Err(lost("a session behind PgBouncer cannot be reset"));
+        }
         if self.wire.seen.dropped_prepared.load(Relaxed) {
             return Err(lost("the driver's own prepared statements have been deallocated"));
         }

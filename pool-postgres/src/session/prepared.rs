@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::MappedMutexGuard;
 use pool_core::driver::StatementCache;
 use pool_core::filter::Sql;
 use pool_core::{Error, ErrorKind, Result};
@@ -12,6 +13,7 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::Type;
 
 use super::PgSession;
+use super::pgbouncer::suits_any_session;
 
 /// For how long the search path is not the one under which the cached statements were prepared.
 /// The same text may then mean tables with other types, which inside a transaction is fatal to it.
@@ -91,9 +93,23 @@ impl PgSession {
             prepared.other_path = OtherPath::No;
         }
         match prepared.other_path {
-            OtherPath::No => prepared.cache.get(sql, types).cloned(),
+            OtherPath::No => prepared
+                .cache
+                .get(sql, types)
+                .cloned()
+                .or_else(|| self.pool_wide()?.get(sql, types).cloned()),
             _ => None,
         }
+    }
+
+    /// Behind PgBouncer, what all of the pool's sessions have prepared.
+    fn pool_wide(&self) -> Option<MappedMutexGuard<'_, StatementCache<Statement, Type>>> {
+        Some(self.descriptions.as_ref()?.since(self.wire.seen.schema_changes.load(Relaxed)))
+    }
+
+    /// Has every session of the pool prepare its statements anew.
+    pub(super) fn forget_all_statements(&self) {
+        self.wire.seen.schema_changes.fetch_add(1, Relaxed);
     }
 
     pub(crate) async fn prepare(&self, sql: &Arc<Sql>, types: &[Type]) -> Result<Statement> {
@@ -112,6 +128,10 @@ impl PgSession {
         let mut prepared = self.prepared.lock();
         if prepared.other_path == OtherPath::No {
             drop(prepared.cache.insert(sql, types, statement.clone()));
+            if let Some(mut pool_wide) = self.pool_wide().filter(|_| suits_any_session(&statement))
+            {
+                drop(pool_wide.insert(sql, types, statement.clone()));
+            }
         }
         Ok(statement)
     }
@@ -123,7 +143,8 @@ impl PgSession {
         match error.sqlstate() {
             // A parameter's type may have changed with its column's.
             None if error.kind() == ErrorKind::Mismatch => {
-                drop(self.prepared.lock().cache.remove(sql, types))
+                drop(self.prepared.lock().cache.remove(sql, types));
+                drop(self.pool_wide().map(|mut pool_wide| pool_wide.remove(sql, types)));
             }
             // Deallocated out of the tap's sight, as by a function.
             Some("26000") => {
@@ -134,8 +155,10 @@ impl PgSession {
             // The result's type has changed, or the text no longer fits the schema. Every session
             // starts afresh, so that the change fails one transaction and not one on each.
             Some(state) if state == "0A000" || state.starts_with("42") => {
-                _ = seen.schema_changes.fetch_add(1, Relaxed)
+                self.forget_all_statements()
             }
+            // The type that was learnt for a parameter has been dropped.
+            Some("XX000") if self.descriptions.is_some() => self.forget_all_statements(),
             _ => return false,
         }
         true

@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::Notify;
 
 /// A message's kind and its length.
-const HEADER: usize = 5;
+pub(super) const HEADER: usize = 5;
 /// No more of a message is kept, so a huge error text costs nothing.
 const LONGEST_BODY: usize = 4096;
 
@@ -32,6 +32,8 @@ pub(crate) struct Seen {
     /// The same for all of the pool's sessions.
     pub(crate) schema_changes: Arc<AtomicU64>,
     pub(crate) dropped_prepared: AtomicBool,
+    /// Behind PgBouncer, rings when the driver looks up a type.
+    pub(super) type_look_up: Arc<Notify>,
     last_error: Mutex<Option<Vec<u8>>>,
     /// An error has come, and the ReadyForQuery that follows it has not.
     failing: AtomicBool,
@@ -116,6 +118,10 @@ impl Seen {
     }
 }
 
+pub(super) fn body_length(header: &[u8]) -> usize {
+    (u32::from_be_bytes([header[1], header[2], header[3], header[4]]) as usize).saturating_sub(4)
+}
+
 /// Cuts the server's bytes into messages, however the reads divide them.
 #[derive(Default)]
 struct Framer {
@@ -130,17 +136,12 @@ impl Framer {
         matches!(kind, b'Z' | b'C' | b'E' | b'S' | b'K')
     }
 
-    fn body_length(header: &[u8]) -> usize {
-        (u32::from_be_bytes([header[1], header[2], header[3], header[4]]) as usize)
-            .saturating_sub(4)
-    }
-
     fn feed(&mut self, mut bytes: &[u8], mut note: impl FnMut(u8, &[u8])) {
         while !bytes.is_empty() {
             // Nearly always the whole message is here, and nothing is copied.
             if self.pending.is_empty()
                 && let Some((header, rest)) = bytes.split_at_checked(HEADER)
-                && let Some((body, rest)) = rest.split_at_checked(Self::body_length(header))
+                && let Some((body, rest)) = rest.split_at_checked(body_length(header))
             {
                 if Self::is_noted(header[0]) {
                     note(header[0], &body[..body.len().min(LONGEST_BODY)]);
@@ -159,7 +160,7 @@ impl Framer {
             if self.pending.len() < HEADER {
                 return rest;
             }
-            self.remaining = Self::body_length(&self.pending);
+            self.remaining = body_length(&self.pending);
             bytes = rest;
         }
         let (body, rest) = bytes.split_at(bytes.len().min(self.remaining));

@@ -18,6 +18,7 @@ use tokio_postgres::{AsyncMessage, CancelToken, Client, Notification, SimpleQuer
 
 use super::route::{Route, Tapper};
 use super::tap::Seen;
+use super::unnamed::Unnamed;
 use crate::error::{convert, lost};
 
 pub(crate) struct Wire {
@@ -51,11 +52,19 @@ impl Drop for TaskGuard {
     }
 }
 
+const PGBOUNCER_REFUSALS: [&str; 4] =
+    ["authentication failed", "no such ", "unsupported startup parameter", "SSL required"];
+
 fn login_failure(error: tokio_postgres::Error, route: &Route, wished: Encryption) -> Failure {
     if let Some(failure) = Failure::of_tls(&error) {
         return failure;
     }
+    let message = error.as_db_error().map_or("", |report| report.message());
     let may_pass = match error.code() {
+        // PgBouncer gives this one code for all its refusals.
+        Some(&SqlState::PROTOCOL_VIOLATION) => {
+            !PGBOUNCER_REFUSALS.iter().any(|refusal| message.contains(refusal))
+        }
         // Connection trouble, lack of resources, start-up or shutdown, an internal error.
         Some(state) => {
             ["08", "53", "57", "58", "XX"].iter().any(|class| state.code().starts_with(class))
@@ -96,8 +105,11 @@ impl Wire {
         target.postgres.application_name.as_ref().map(|name| config.application_name(name));
 
         let wished = route.encryption;
-        let (socket, end_point) = route.open().await?;
+        let (mut socket, end_point) = route.open().await?;
         let seen = Arc::new(Seen::new(schema_changes));
+        if route.endpoint.target().postgres.pgbouncer {
+            socket = Box::new(Unnamed::new(socket, seen.type_look_up.clone()));
+        }
         let (client, mut connection) = config
             .connect_raw(socket, Tapper { seen: seen.clone(), end_point })
             .await

@@ -2,6 +2,7 @@
 
 mod copy;
 mod listener;
+mod pgbouncer;
 mod queries;
 mod sorting;
 #[cfg(feature = "tls")]

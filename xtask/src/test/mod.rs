@@ -4,7 +4,7 @@ mod loom;
 mod summary;
 
 use anyhow::Result;
-use pool_testkit::{Flavor, Server, ensure_installed};
+use pool_testkit::{Flavor, PgBouncer, Server, ensure_installed};
 
 use self::summary::Summary;
 use crate::cargo::{self, cargo};
@@ -44,17 +44,27 @@ pub(crate) fn run() -> Result<()> {
             absent.push(flavor);
         }
     }
-    summary.step("tests", || run_tests(&servers, &absent));
+    let installed = PgBouncer::ensure_installed();
+    let has_pgbouncer = installed.is_ok();
+    match installed {
+        Err(error) if !in_ci => {
+            summary.skip("pgbouncer", &format!("its tests did not run: {error:#}"))
+        }
+        installed => summary.step("pgbouncer", || installed),
+    }
+    summary.step("tests", || run_tests(&servers, &absent, has_pgbouncer));
     summary.finish()
 }
 
-fn run_tests(servers: &[Server], absent: &[Flavor]) -> Result<()> {
+fn run_tests(servers: &[Server], absent: &[Flavor], has_pgbouncer: bool) -> Result<()> {
     let mut command = cargo(ALL_TESTS);
     command.envs(servers.iter().map(Server::env_var));
-    if !absent.is_empty() {
+    if !absent.is_empty() || !has_pgbouncer {
         let list = cargo::output(cargo(ALL_TESTS).args(["--tests", "--", "--list"]))?;
         command.args(["--", "--exact"]);
-        for test in tests_needing(absent, &list) {
+        let needs_pgbouncer = |test: &&str| !has_pgbouncer && test.starts_with("pgbouncer::");
+        let behind_pgbouncer = listed_tests(&list).filter(needs_pgbouncer);
+        for test in tests_needing(absent, &list).into_iter().chain(behind_pgbouncer) {
             command.args(["--skip", test]);
         }
     }

@@ -3,6 +3,7 @@
 pub(crate) mod certificates;
 mod endpoint;
 mod mysql;
+pub(crate) mod pgbouncer;
 mod postgres;
 mod process;
 mod sandbox;
