@@ -13,8 +13,11 @@ use pool_core::Config;
 use pool_either::Pool;
 use pool_testkit::{Flavor, TestDb, eventually};
 
+/// Without TLS, since these tests count logins by connections, and asking MySQL for TLS takes one.
 fn config(url: impl Into<String>) -> Config {
-    Config::new(url).filters("").max_active(4)
+    let url = url.into();
+    let separator = if url.contains('?') { '&' } else { '?' };
+    Config::new(format!("{url}{separator}sslmode=disable")).filters("").max_active(4)
 }
 
 /// The database's URL, with other hosts and with parameters.
