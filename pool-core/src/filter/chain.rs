@@ -1,7 +1,7 @@
 //! Calls one pool's filters in order, and contains their panics.
 
 use std::borrow::Cow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -199,9 +199,20 @@ impl Chain {
     }
 
     /// Ticks the filters that are due, and tells when the next one is.
-    pub(crate) fn tick(&self, now: Moment, status: impl Fn() -> Status) -> Moment {
+    pub(crate) fn tick(
+        &self,
+        now: Moment,
+        status: impl Fn() -> Status,
+        waiters: impl Fn() -> Vec<&'static Location<'static>>,
+    ) -> Moment {
         for link in self.links.iter().filter(|link| link.next_tick.get() <= now) {
             link.next_tick.set(now + link.tick_interval);
+            let mut sites = waiters();
+            sites.sort_unstable_by_key(|&site| std::ptr::from_ref(site));
+            sites.dedup_by_key(|site| std::ptr::from_ref(*site));
+            if !sites.is_empty() {
+                let _logged = contain(&link.name, || link.filter.on_queue(&sites));
+            }
             let _logged = contain(&link.name, || link.filter.on_tick(&status()));
         }
         self.links.iter().map(|link| link.next_tick.get()).min().unwrap_or(Moment::NEVER)

@@ -23,6 +23,7 @@ mod events;
 mod registry;
 mod statement;
 
+use std::panic::Location;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -108,6 +109,10 @@ pub trait Filter: Send + Sync + 'static {
     fn tick_interval(&self) -> Duration {
         Duration::from_secs(1)
     }
+
+    /// Runs just before [`on_tick`](Self::on_tick) while callers wait for a connection, with the
+    /// places where they asked, each once.
+    fn on_queue(&self, sites: &[&'static Location<'static>]) {}
 
     /// Runs periodically on the pool's upkeep task.
     fn on_tick(&self, status: &Status) {}

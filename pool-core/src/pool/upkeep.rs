@@ -58,7 +58,8 @@ impl Shared {
         for connection in self.open_connections() {
             next = next.min(connection.watch(now));
         }
-        next = next.min(self.chain.tick(now, || self.desk().status()));
+        let waiters = || self.desk().line.claims().map(|claim| claim.site).collect();
+        next = next.min(self.chain.tick(now, || self.desk().status(), waiters));
 
         let mut desk = self.desk();
         desk.sweep(now);
