@@ -4,6 +4,8 @@
 //! whose feature is on joins every pool that leaves the `filters` setting unset. They use only what
 //! [`pool_core::filter`] offers to any crate.
 
+#[cfg(feature = "bulkhead")]
+pub mod bulkhead;
 #[cfg(feature = "log")]
 pub mod log;
 #[cfg(feature = "metrics")]
@@ -15,10 +17,16 @@ pub mod trace;
 #[cfg(feature = "wall-api")]
 pub mod wall;
 
-#[cfg(feature = "stat-api")]
+#[cfg(any(feature = "bulkhead", feature = "stat-api"))]
 mod shape_id;
 #[cfg(any(feature = "metrics", feature = "trace"))]
 mod telemetry;
-#[cfg(any(feature = "metrics", feature = "stat-api", feature = "trace", feature = "wall-api"))]
+#[cfg(any(
+    feature = "bulkhead",
+    feature = "metrics",
+    feature = "stat-api",
+    feature = "trace",
+    feature = "wall-api"
+))]
 #[allow(dead_code, reason = "each feature uses only a part")]
 mod text;

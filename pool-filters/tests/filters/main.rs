@@ -1,5 +1,6 @@
 //! The built-in filters, other than the firewall, on real servers.
 
+mod bulkhead;
 mod capture;
 mod log;
 mod metrics;

@@ -6,7 +6,11 @@ use crate::{capture, config, connect, database, recorder, stats};
 async fn no_password_literal_or_parameter_reaches_any_output(flavor: Flavor) {
     const PARAMETER: i64 = 7_301_946_285_117;
     let db = database(flavor).await;
-    let config = config(&db, "log,trace,metrics,stat");
+    let config = config(&db, "log,trace,metrics,stat,bulkhead").filter_setting(
+        "bulkhead",
+        "slow_threshold",
+        "1ns",
+    );
     let pool = connect(config.filter_setting("stat", "slow_threshold", "1ns")).await;
     let scope = Scope::with_repeat_threshold(db.name(), 1);
     let work = async {
