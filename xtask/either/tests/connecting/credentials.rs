@@ -160,12 +160,12 @@ async fn tokens_that_are_all_refused_are_soon_held_back_too(flavor: Flavor) {
 
 async fn a_timeout_stops_the_statement_after_the_password_has_changed(flavor: Flavor) {
     let db = TestDb::new(flavor).await;
-    let file = file_with(db.password());
-    let config = without_password(&db, db.url()).password_file(file.path());
+    let vault = Vault::new(db.password());
+    let config = vault.serve(without_password(&db, db.url()));
     let pool = Pool::connect(config.query_timeout(millis(300))).await.unwrap();
     let mut connection = pool.get().await.unwrap();
     change_password(&db, "next").await;
-    std::fs::write(&file, "next").unwrap();
+    vault.store("next");
 
     let error = connection.run(sleep_sql(flavor)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::QueryTimeout);
