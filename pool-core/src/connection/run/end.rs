@@ -151,7 +151,10 @@ impl Run {
     fn sort(&self, error: Error) -> Error {
         let connection = self.connection();
         let verdict = connection.pool.sorters.sort(&error);
-        if verdict == Verdict::Broken || error.kind() == ErrorKind::ConnectionLost {
+        // MySQL can report a killed session as an ordinary interrupted statement, and then close.
+        let is_lost =
+            error.kind() == ErrorKind::ConnectionLost || connection.session.closed().is_some();
+        if verdict == Verdict::Broken || is_lost {
             let lost = match error.kind() {
                 ErrorKind::ConnectionLost => error.clone(),
                 _ => error.clone().context(ErrorKind::ConnectionLost, "the connection is broken"),
