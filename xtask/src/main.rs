@@ -21,6 +21,12 @@ enum Command {
     /// Measure the pool beside its peers
     #[command(disable_help_flag = true)]
     Bench(cargo::Forwarded),
+    /// Run the fault scenarios beside other pools, and print the table
+    #[command(disable_help_flag = true)]
+    Faults(cargo::Forwarded),
+    /// Transfer money under faults for a while, and audit the result
+    #[command(disable_help_flag = true)]
+    Soak(cargo::Forwarded),
 }
 
 fn main() -> ExitCode {
@@ -29,6 +35,8 @@ fn main() -> ExitCode {
         Command::Test => test::run(),
         Command::Servers => servers::run(),
         Command::Bench(args) => args.pass_to("--release --package pool-bench"),
+        Command::Faults(args) => args.pass_to("--release --package pool-faults-peers"),
+        Command::Soak(args) => args.pass_to("--release --package pool-faults"),
     };
     // Returning the error would bury the summary under a backtrace when RUST_BACKTRACE is set.
     if let Err(error) = outcome {

@@ -1,0 +1,31 @@
+//! The table of faults, one module for each family of rows.
+
+mod caches;
+mod holders;
+mod lifecycle;
+mod outages;
+mod results;
+mod sessions;
+mod silence;
+mod timeouts;
+mod transactions;
+
+use crate::Row;
+
+/// Every row, in order.
+pub fn rows() -> Vec<&'static Row> {
+    let families = [
+        caches::ROWS,
+        holders::ROWS,
+        lifecycle::ROWS,
+        outages::ROWS,
+        results::ROWS,
+        sessions::ROWS,
+        silence::ROWS,
+        timeouts::ROWS,
+        transactions::ROWS,
+    ];
+    let mut rows: Vec<_> = families.into_iter().flatten().collect();
+    rows.sort_by_key(|row| row.number);
+    rows
+}
