@@ -117,6 +117,9 @@ impl Exchange {
     }
 
     pub(super) async fn event(&mut self) -> Event {
+        // Buffered rows never make a reader wait, so draining a large result would keep its worker
+        // from every other task, the cancel that is to end that result among them.
+        tokio::task::coop::consume_budget().await;
         std::future::poll_fn(|cx| self.poll_event(cx)).await
     }
 }
