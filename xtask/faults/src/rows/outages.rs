@@ -22,7 +22,7 @@ pub(super) const ROWS: &[Row] = &[
     ),
     row!(15, "The login is refused":
         a_refused_login_is_named_at_once,
-        a_bad_certificate_is_named_at_once on POSTGRES,
+        a_bad_certificate_is_named_at_once,
         waiters_hear_of_a_changed_password_at_once,
     ),
     row!(16, "Connects are refused for 3 s while 200 callers retry":
