@@ -91,21 +91,13 @@ impl<'a> Scope<'a> {
                 if let Some(sql) = &unnamed {
                     return Box::pin(session.query_unnamed(sql, &statement, params)).await;
                 }
-                let result = session
-                    .wire
-                    .client()?
-                    .query_raw(&statement, params.iter().map(Parameter::hidden))
-                    .await;
-                match result {
-                    Ok(rows) => Ok(rows),
-                    Err(error) => Err(Box::pin(session.wire.settle(error)).await),
-                }
+                session.wire.bind(&statement, params.iter().map(Parameter::hidden)).await
             };
             let error = match run.wait(bind).await? {
                 Ok(rows) => return Ok(Reader::new(rows, run)),
                 Err(error) => error,
             };
-            // `query_raw` fails only before BindComplete, so nothing has run and it can be sent
+            // `bind` fails only before BindComplete, so nothing has run and it can be sent
             // again, unless the server's error has aborted a transaction.
             let is_stale = was_cached && session.forget_if_stale(run.sql(), text.types, &error);
             if session.wire.seen.dropped_prepared.load(Relaxed) {
@@ -157,21 +149,7 @@ impl<'a> Scope<'a> {
         params: Params<'_>,
         map: fn(Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let mut reader = self.send(text, params).await?;
-        let mut items = Vec::new();
-        while let Some(row) = reader.part().await? {
-            // Beside its bytes, a row keeps the range of each column.
-            reader.hold(
-                size_of::<Row>()
-                    + row.raw_size_bytes()
-                    + row.len() * size_of::<Option<std::ops::Range<usize>>>(),
-            )?;
-            match map(row) {
-                Ok(item) => items.push(item),
-                Err(error) => reader.reject(error),
-            }
-        }
-        reader.finish().map(|_| items)
+        collect(self.send(text, params).await?, map).await
     }
 
     /// What `map` makes of the only row, or of there being none.
@@ -186,7 +164,7 @@ impl<'a> Scope<'a> {
         if let Some(row) = &first {
             reader.hold(row.raw_size_bytes())?;
             while reader.part().await?.is_some() {
-                reader.reject(Error::new(ErrorKind::Mismatch, "the query gave more than one row"));
+                reader.reject(more_than_one_row());
             }
         }
         let result = map(first).inspect_err(|error| reader.reject(error.clone()));
@@ -269,9 +247,30 @@ impl<'a> Scope<'a> {
     }
 }
 
+pub(crate) async fn collect<T>(
+    mut reader: Reader<tokio_postgres::RowStream>,
+    map: fn(Row) -> Result<T>,
+) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    while let Some(row) = reader.part().await? {
+        // Beside its bytes a row keeps the range of each column, and `items` grows by doubling.
+        let ranges = row.len() * size_of::<Option<std::ops::Range<usize>>>();
+        reader.hold(2 * size_of::<Row>() + row.raw_size_bytes() + ranges)?;
+        match map(row) {
+            Ok(item) => items.push(item),
+            Err(error) => reader.reject(error),
+        }
+    }
+    reader.finish().map(|_| items)
+}
+
 pub(crate) async fn discard<R: Reply>(mut reader: Reader<R>) -> Result<u64> {
     while reader.part().await?.is_some() {}
     reader.finish()
+}
+
+pub(crate) fn more_than_one_row() -> Error {
+    Error::new(ErrorKind::Mismatch, "the query gave more than one row")
 }
 
 pub(crate) fn required(row: Option<Row>) -> Result<Row> {

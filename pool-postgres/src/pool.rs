@@ -4,7 +4,7 @@ use tokio_postgres::types::{BorrowToSql, FromSqlOwned, ToSql, Type};
 use tokio_postgres::{Row, SimpleQueryMessage};
 
 use crate::session::Postgres;
-use crate::{Connection, GenericClient, Statement, ToStatement};
+use crate::{Connection, GenericClient, Pipelined, Statement, ToStatement};
 
 pool_core::driver_facade! {
     /// A pool of PostgreSQL connections.
@@ -15,6 +15,11 @@ pool_core::driver_facade! {
 }
 
 impl Pool {
+    /// A handle for short reads, which many callers share over a few connections.
+    pub fn pipelined(&self) -> Pipelined {
+        Pipelined::new(&self.0)
+    }
+
     pool_core::one_call_methods! {
         GenericClient:
         fn query[T: ToStatement + ?Sized](statement: &T, params: &[&(dyn ToSql + Sync)]) -> Vec<Row>;

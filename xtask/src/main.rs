@@ -34,7 +34,11 @@ fn main() -> ExitCode {
         Command::Demo(args) => args.pass_to("--package pool-demo"),
         Command::Test => test::run(),
         Command::Servers => servers::run(),
-        Command::Bench(args) => args.pass_to("--release --package pool-bench"),
+        // The memory figures come from a second program, which `cargo run` alone would not build.
+        Command::Bench(args) => {
+            cargo::run(&mut cargo::cargo("build --release --package pool-bench"))
+                .and_then(|()| args.pass_to("--release --package pool-bench"))
+        }
         Command::Faults(args) => args.pass_to("--release --package pool-faults-peers"),
         Command::Soak(args) => args.pass_to("--release --package pool-faults"),
     };

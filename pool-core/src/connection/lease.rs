@@ -137,29 +137,45 @@ impl Lease {
     /// Takes `text` through the filters and starts its clock. Send [`Run::sql`], not `text`.
     pub async fn start(&self, text: &str, call: Call<'_>) -> Result<Run> {
         let connection = &self.connection;
-        let pool = &connection.pool;
         // Recovery first, since an abandoned statement may still change how text is read.
         if connection.attention.load(Relaxed) {
             connection.recovered().await?;
         }
-        let sql = pool
-            .texts
-            .get(&pool.chain.rewrite(text, self.skipped)?, connection.session.state().syntax);
-        if self.one_shot && call.kind != StatementKind::Control {
-            refuse_if_misleading(&sql)?;
-        }
-        if sql.effects().dirties_session && connection.session.is_shared() {
-            return Err(shared_session(&format!("`{}`", sql.summary())));
-        }
-        if pool.chain.has_gates() {
-            Box::pin(pool.chain.gate(&sql, self.skipped)).await?;
-        }
+        let sql = self.resolve(text, call.kind)?;
+        self.gate(&sql).await?;
         loop {
-            match Run::start(self, &sql, call)? {
+            match self.try_start(&sql, call)? {
                 Some(run) => return Ok(run),
                 None => connection.recovered().await?,
             }
         }
+    }
+
+    /// The first step of [`start`](Self::start): the text after the filters' rewrites.
+    #[inline]
+    pub fn resolve(&self, text: &str, kind: StatementKind) -> Result<Arc<Sql>> {
+        let Connection { pool, session, .. } = &*self.connection;
+        let sql = pool.texts.get(&pool.chain.rewrite(text, self.skipped)?, session.state().syntax);
+        if self.one_shot && kind != StatementKind::Control {
+            refuse_if_misleading(&sql)?;
+        }
+        if sql.effects().dirties_session && session.is_shared() {
+            return Err(shared_session(&format!("`{}`", sql.summary())));
+        }
+        Ok(sql)
+    }
+
+    /// The second step: the filters' async hooks.
+    #[inline]
+    pub async fn gate(&self, sql: &Sql) -> Result<()> {
+        let chain = &self.connection.pool.chain;
+        if chain.has_gates() { Box::pin(chain.gate(sql, self.skipped)).await } else { Ok(()) }
+    }
+
+    /// The last step. `None` while the connection is being recovered.
+    #[inline]
+    pub fn try_start(&self, sql: &Arc<Sql>, call: Call<'_>) -> Result<Option<Run>> {
+        Run::start(self, sql, call)
     }
 
     /// Lets the borrower use the driver's own client, out of the filters' and limits' sight.

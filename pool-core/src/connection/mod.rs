@@ -8,6 +8,7 @@ mod activity;
 mod lease;
 mod recovery;
 mod run;
+mod sharing;
 mod transaction;
 mod transaction_tracker;
 mod watchdog;

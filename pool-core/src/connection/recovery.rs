@@ -25,8 +25,10 @@ use crate::{CloseReason, Error, ErrorKind, Result};
 const GRACE: Duration = Duration::from_millis(50);
 /// The same for a dropped result: only enough for rows that have arrived already.
 const GRACE_FOR_ROWS: Duration = Duration::from_millis(5);
-/// A cancel that overtakes its statement is lost, and one stops only one of several statements.
+/// A cancel that overtakes its statement is lost.
 const CANCEL_AGAIN_AFTER: Duration = Duration::from_millis(100);
+/// A cancel stops only one of several pipelined statements.
+const CANCEL_NEXT_AFTER: Duration = Duration::from_millis(2);
 
 /// A statement that its caller has given up.
 pub(super) struct Abandoned {
@@ -232,10 +234,13 @@ impl Connection {
         }
 
         let cancel_until_drained = async {
+            let mut pauses =
+                std::iter::repeat_n(CANCEL_NEXT_AFTER, abandoned.len().saturating_sub(1));
             while !drain.is_terminated() {
                 self.cancel_once(drain.as_mut()).await?;
                 if !drain.is_terminated()
-                    && let Ok(drained) = timeout(CANCEL_AGAIN_AFTER, &mut drain).await
+                    && let Ok(drained) =
+                        timeout(pauses.next().unwrap_or(CANCEL_AGAIN_AFTER), &mut drain).await
                 {
                     drained.map_err(failed)?;
                 }

@@ -17,6 +17,7 @@ mod shared;
 mod startup;
 mod upkeep;
 
+use std::any::Any;
 use std::fmt;
 use std::panic::Location;
 use std::sync::{Arc, OnceLock, Weak};
@@ -55,6 +56,7 @@ struct Handle {
     name: String,
     started: OnceLock<Arc<Shared>>,
     startup: Mutex<Startup>,
+    driver_state: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 static LIVE: Mutex<Vec<Weak<Handle>>> = Mutex::new(Vec::new());
@@ -106,6 +108,7 @@ impl Pool {
             config,
             started: OnceLock::new(),
             startup: Mutex::default(),
+            driver_state: OnceLock::new(),
         });
         let mut live = LIVE.lock();
         live.retain(|handle| handle.strong_count() > 0);
@@ -118,6 +121,22 @@ impl Pool {
     pub fn limited(&self, limits: Limits) -> Self {
         let limits = limits.over(self.limits.as_deref().copied().unwrap_or_default());
         Self { handle: self.handle.clone(), limits: Some(Arc::new(limits)) }
+    }
+
+    /// This handle's overrides, and a handle without any. For driver crates.
+    pub fn unlimited(&self) -> (Self, Option<Limits>) {
+        (Self { handle: self.handle.clone(), limits: None }, self.limits.as_deref().copied())
+    }
+
+    /// The one value that a driver crate keeps with the pool, made at first use. It must not hold
+    /// the pool.
+    ///
+    /// # Panics
+    /// If it is asked for as two different types.
+    #[inline]
+    pub fn driver_state<T: Any + Default + Send + Sync>(&self) -> &T {
+        let state = self.handle.driver_state.get_or_init(|| Box::new(T::default()));
+        state.downcast_ref().expect("a driver keeps one type of state")
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 mod copy;
 mod listener;
 mod pgbouncer;
+mod pipelined;
 mod queries;
 mod sorting;
 #[cfg(feature = "tls")]

@@ -4,9 +4,9 @@ use std::convert::Infallible;
 
 use anyhow::Result;
 use deadpool::managed::{Metrics, RecycleResult};
+use pool_bench::null;
 
 use crate::harness::{Bench, Contender, Role, Unit, contender, target};
-use crate::null;
 
 const CONNECTIONS: usize = 16;
 
@@ -52,7 +52,7 @@ async fn contenders(tasks: usize, size: usize) -> Result<Vec<Contender>> {
             }
         };
     }
-    let ours = null::Pool::connect(null::config().max_active(size).initial_size(size)).await?;
+    let ours = null::Pool::connect(null::config("").max_active(size).initial_size(size)).await?;
     let deadpool = deadpool::managed::Pool::<Nothing>::builder(Nothing).max_size(size).build()?;
     let bb8 =
         bb8::Pool::builder().max_size(size as u32).test_on_check_out(false).build(Nothing).await?;

@@ -1,8 +1,8 @@
 //! Runs the pool and its peers in turns, and prints their medians and ratios.
 
 mod borrow;
+mod filters;
 mod harness;
-mod null;
 mod query;
 
 use std::time::Duration;
@@ -39,6 +39,7 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let mut bench = Bench::new(&options)?;
     borrow::run(&mut bench)?;
+    filters::run(&mut bench)?;
     for flavor in Flavor::ALL.into_iter().filter(|&flavor| options.db.is_none_or(|db| db == flavor))
     {
         query::run(&mut bench, flavor)?;

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use pool_core::driver::{
-    ConnectError, Connector, Driver, Endpoint, Lease, Profile, Session, SessionState,
+    Call, ConnectError, Connector, Driver, Endpoint, Lease, Profile, Session, SessionState,
 };
+use pool_core::filter::StatementKind;
 use pool_core::sql::{Dialect, Syntax};
 use pool_core::target::{Protocol, Target};
 use pool_core::{Config, Error, Result, async_trait};
 
-pub(crate) use self::facade::Pool;
+pub use self::facade::Pool;
 
-#[allow(dead_code, unreachable_pub, reason = "a driver's whole API, of which little is timed")]
+#[allow(dead_code, reason = "a driver's whole API, of which little is timed")]
 mod facade {
     use super::{Connection, Null};
 
@@ -21,8 +22,8 @@ mod facade {
     }
 }
 
+/// A connection on which every statement gives one row at once.
 #[derive(Debug)]
-#[allow(unreachable_pub, reason = "named by the facade")]
 pub struct Connection {
     lease: Lease,
 }
@@ -31,10 +32,19 @@ impl Connection {
     fn new(lease: Lease) -> Self {
         Self { lease }
     }
+
+    /// All that the pool does for a statement.
+    pub async fn query(&self, sql: &str) -> Result<u64> {
+        let call = Call { kind: StatementKind::Query, limits: None, parameters: None };
+        let mut run = self.lease.start(sql, call).await?;
+        run.row()?;
+        run.finish(Ok(0))
+    }
 }
 
-pub(crate) fn config() -> Config {
-    Config::new("postgres://localhost/nowhere").filters("")
+/// The default settings, with these filters.
+pub fn config(filters: &str) -> Config {
+    Config::new("postgres://localhost/nowhere").filters(filters)
 }
 
 struct Null;

@@ -3,6 +3,7 @@
 mod meter;
 mod results;
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use serde::Serialize;
 use tokio::runtime::Runtime;
 
 pub(crate) use self::meter::Meter;
+pub(crate) use self::results::verdict;
 use self::results::{Outcome, Turn};
 use crate::Options;
 
@@ -111,12 +113,15 @@ pub(crate) enum Unit {
     Calls,
     /// The same, for calls of this many rows each; shown as rows per second.
     Rows(u32),
+    /// As `Nanos`, on this many threads at once; what counts is the time that ours adds to the
+    /// bare contender's, and the most that it must and should add.
+    Added { threads: u32, must: Option<f64>, goal: Option<f64> },
 }
 
 pub(crate) struct Bench<'a> {
     options: &'a Options,
     pub(crate) runtime: Arc<Runtime>,
-    pub(crate) results: Vec<Outcome>,
+    pub(crate) results: Vec<serde_json::Value>,
 }
 
 impl<'a> Bench<'a> {
@@ -124,6 +129,19 @@ impl<'a> Bench<'a> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
         Ok(Self { options, runtime: Arc::new(runtime), results: Vec::new() })
+    }
+
+    pub(crate) fn wants(&self, name: &str) -> bool {
+        let words: Vec<_> = name.split([' ', ',', ':']).collect();
+        self.options.words.iter().all(|wanted| words.contains(&wanted.as_str()))
+    }
+
+    pub(crate) fn record(&mut self, outcome: &(impl Serialize + Display)) -> Result<()> {
+        if !self.options.json {
+            println!("{outcome}");
+        }
+        self.results.push(serde_json::to_value(outcome)?);
+        Ok(())
     }
 
     /// Runs a case if it is wanted. `prepare` makes its contenders.
@@ -134,8 +152,7 @@ impl<'a> Bench<'a> {
         targets: &[Target],
         prepare: impl Future<Output = Result<Vec<Contender>>>,
     ) -> Result<()> {
-        let words: Vec<_> = name.split([' ', ',', ':']).collect();
-        if !self.options.words.iter().all(|wanted| words.contains(&wanted.as_str())) {
+        if !self.wants(name) {
             return Ok(());
         }
         // Some peers spawn a task when they are dropped.
@@ -151,8 +168,11 @@ impl<'a> Bench<'a> {
                 (0..contenders.len()).map(|place| (place + round) % turns.len()).collect::<Vec<_>>()
             {
                 let Contender { name: who, take_turn, .. } = &mut contenders[place];
-                let turn =
-                    take_turn(&self.runtime, self.options.turn(), !matches!(unit, Unit::Nanos));
+                let turn = take_turn(
+                    &self.runtime,
+                    self.options.turn(),
+                    matches!(unit, Unit::Calls | Unit::Rows(_)),
+                );
                 let turn = turn.with_context(|| format!("{name}: {who}"))?;
                 turns[place].extend((round > 0).then_some(turn));
             }
@@ -161,11 +181,6 @@ impl<'a> Bench<'a> {
             .iter()
             .zip(turns)
             .map(|(contender, turns)| (contender.name.clone(), contender.role, turns));
-        let outcome = Outcome::new(name, unit, targets, entries.collect());
-        if !self.options.json {
-            println!("{outcome}");
-        }
-        self.results.push(outcome);
-        Ok(())
+        self.record(&Outcome::new(name, unit, targets, entries.collect()))
     }
 }

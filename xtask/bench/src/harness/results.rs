@@ -27,6 +27,10 @@ impl Turn {
     }
 }
 
+pub(crate) fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
+}
+
 fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
@@ -59,6 +63,7 @@ pub(crate) struct Outcome {
     unit: Unit,
     contenders: Vec<Entry>,
     ratios: Vec<Ratio>,
+    added_nanos: Option<f64>,
 }
 
 impl Outcome {
@@ -97,7 +102,14 @@ impl Outcome {
                 target,
             })
         };
+        let added = |threads: u32| {
+            let turns = best(Role::Ours)?.turns.iter().zip(&best(Role::Bare)?.turns);
+            median(turns.map(|(ours, bare)| {
+                f64::from(threads) * (1e9 / ours.per_second - 1e9 / bare.per_second)
+            }))
+        };
         Self {
+            added_nanos: if let Unit::Added { threads, .. } = unit { added(threads) } else { None },
             name: name.to_owned(),
             unit,
             ratios: targets.iter().filter_map(ratio).collect(),
@@ -112,6 +124,9 @@ impl fmt::Display for Outcome {
         for Entry { name, per_second, p99_micros, .. } in &self.contenders {
             match self.unit {
                 Unit::Nanos => write!(f, "  {name:<44}{:>10.1} ns", 1e9 / per_second)?,
+                Unit::Added { threads, .. } => {
+                    write!(f, "  {name:<44}{:>10.1} ns", f64::from(threads) * 1e9 / per_second)?
+                }
                 Unit::Calls => write!(f, "  {name:<44}{per_second:>10.0} /s")?,
                 Unit::Rows(rows) => {
                     write!(f, "  {name:<44}{:>10.0} rows/s", per_second * f64::from(rows))?
@@ -122,10 +137,17 @@ impl fmt::Display for Outcome {
                 None => writeln!(f)?,
             }
         }
+        if let (Some(added), Unit::Added { must, goal, .. }) = (self.added_nanos, self.unit) {
+            write!(f, "  => adds {added:.0} ns")?;
+            if let (Some(must), Some(goal)) = (must, goal) {
+                write!(f, "; at most {must} ns: {}; goal {goal} ns", verdict(added <= must))?;
+            }
+            writeln!(f)?;
+        }
         for Ratio { best, ratio, met, target } in &self.ratios {
             write!(f, "  => {ratio:.2}x {best}")?;
             if let (Some(must), Some(met)) = (target.must, met) {
-                write!(f, "; must reach {must}x: {}", if *met { "met" } else { "MISSED" })?;
+                write!(f, "; must reach {must}x: {}", verdict(*met))?;
             }
             match target.goal {
                 Some(goal) => writeln!(f, "; goal {goal}x")?,

@@ -101,9 +101,9 @@ impl Database {
         self.db().await.url()
     }
 
-    /// The default settings, under which the features of this package turn `stat` and `wall` on.
+    /// The default settings, with `stat` and `wall` on.
     async fn config(&self, size: usize) -> Config {
-        Config::new(self.url().await).max_active(size)
+        Config::new(self.url().await).max_active(size).filters("stat,wall")
     }
 }
 

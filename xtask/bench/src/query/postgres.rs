@@ -1,4 +1,6 @@
 use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -22,6 +24,14 @@ pub(super) fn run(bench: &mut Bench<'_>, db: &Database) -> Result<()> {
     for tasks in [8, 128] {
         let name = format!("query: postgres, point select, {tasks} tasks");
         bench.case(&name, Unit::Calls, &point_select_targets(1.75), point_select(db, tasks))?;
+    }
+    let name = "query: postgres, pipelined reads, 128 tasks";
+    bench.case(name, Unit::Calls, &[target(Role::Tuned, 2.0, 3.0)], pipelined(db, 128, None))?;
+    let (name, delay) = (format!("{name}, 1 ms each way"), Some(Duration::from_millis(1)));
+    bench.case(&name, Unit::Calls, &[target(Role::Tuned, 5.0, 14.0)], pipelined(db, 128, delay))?;
+    for tasks in [1, 8, 1280] {
+        let name = format!("wide: postgres, pipelined reads, {tasks} tasks");
+        bench.case(&name, Unit::Calls, &only_compared(), pipelined(db, tasks, None))?;
     }
     bench.case(
         "query: postgres, transaction of 3 statements",
@@ -84,9 +94,16 @@ async fn bare<const N: usize>(
     count: usize,
     statements: [&str; N],
 ) -> Result<Vec<(Client, Vec<Statement>)>> {
-    let url = db.url().await;
+    bare_at(&db.url().await, count, statements).await
+}
+
+async fn bare_at<const N: usize>(
+    url: &str,
+    count: usize,
+    statements: [&str; N],
+) -> Result<Vec<(Client, Vec<Statement>)>> {
     let open = async || {
-        let (client, connection) = tokio_postgres::connect(&url, NoTls).await?;
+        let (client, connection) = tokio_postgres::connect(url, NoTls).await?;
         tokio::spawn(connection);
         let prepared =
             futures_util::future::try_join_all(statements.map(|sql| client.prepare(sql))).await?;
@@ -176,6 +193,53 @@ async fn point_select(db: &Database, tasks: usize) -> Result<Vec<Contender>> {
         |bare, key| { bare.0.query_one(&bare.1[0], &[&account(key)]).await?.get::<_, i32>(1) }
     ));
     Ok(all)
+}
+
+async fn pipelined(db: &Database, tasks: usize, delay: Option<Duration>) -> Result<Vec<Contender>> {
+    let test_db = db.db().await;
+    // Every contender keeps the proxy, so that it lives for as long as they do.
+    let proxy = delay.map(|delay| {
+        let proxy = test_db.proxy();
+        proxy.set_latency(delay);
+        Arc::new(proxy)
+    });
+    let url = proxy.as_ref().map_or_else(|| test_db.url(), |proxy| test_db.url_via(proxy));
+    let ours = Pool::connect(db.config(CONNECTIONS).await.url(&url)).await?.pipelined();
+    let deadpool = deadpool(&url, CONNECTIONS, Default::default())?;
+    let bare: Vec<_> = bare_at(&url, 2, [POINT]).await?.into_iter().map(Arc::new).collect();
+    let bare = bare.into_iter().cycle().take(tasks).map(|bare| (bare, proxy.clone())).collect();
+    Ok(vec![
+        contender!(
+            "ours, pipelined()",
+            Role::Ours,
+            vec![(ours, proxy.clone()); tasks],
+            |reads, key| { reads.0.query_one(POINT, &[&account(key)]).await?.get::<_, i32>(1) }
+        ),
+        contender!(
+            "deadpool-postgres, prepare_cached",
+            Role::Tuned,
+            vec![(deadpool, proxy.clone()); tasks],
+            |pool, key| {
+                let client = pool.0.get().await?;
+                client
+                    .query_one(&client.prepare_cached(POINT).await?, &[&account(key)])
+                    .await?
+                    .get::<_, i32>(1)
+            }
+        ),
+        contender!(
+            "sqlx, no test before acquire",
+            Role::Tuned,
+            vec![(sqlx(&url, false).await?, proxy.clone()); tasks],
+            |pool, key| {
+                sqlx::query(POINT).bind(account(key)).fetch_one(&pool.0).await?.get::<i32, _>(1)
+            }
+        ),
+        contender!("2 bare connections, shared", Role::Bare, bare, |bare, key| {
+            let (client, statements): &(Client, Vec<Statement>) = &bare.0;
+            client.query_one(&statements[0], &[&account(key)]).await?.get::<_, i32>(1)
+        }),
+    ])
 }
 
 async fn transaction(db: &Database) -> Result<Vec<Contender>> {

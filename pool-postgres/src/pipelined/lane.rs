@@ -1,0 +1,236 @@
+//! One shared connection, and the task that drives it.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use pool_core::driver::{Lease, Session};
+use pool_core::sql::{Dialect, quote_literal};
+use pool_core::{ErrorKind, Pool, Result};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use super::Site;
+use super::job::{Done, Job};
+use super::lanes::Lanes;
+use crate::session::PgSession;
+
+/// How often a lane takes stock, beside two round trips. A job that is the oldest at two looks in a
+/// row is holding up the others.
+const LOOK_EVERY: Duration = Duration::from_millis(25);
+/// Fewer, fuller connections are faster, so another is opened only when jobs wait for each other
+/// for this long on average.
+const GROW_AT: Duration = Duration::from_millis(1);
+const SHRINK_AT: Duration = Duration::from_micros(250);
+/// For so long a lane must be idle, or needless beside others, before its connection goes back.
+const LINGER: Duration = Duration::from_millis(500);
+
+const READ_ONLY: &str =
+    "SHOW default_transaction_read_only; SET default_transaction_read_only = on";
+
+/// The callers' end of a lane. When the last one is dropped, the task finishes its jobs and ends.
+pub(super) struct Lane {
+    pub(super) lease: Arc<Lease>,
+    jobs: mpsc::UnboundedSender<Job>,
+    load: Arc<AtomicUsize>,
+}
+
+impl Lane {
+    #[inline]
+    pub(super) fn session(&self) -> &PgSession {
+        self.lease.session()
+    }
+
+    /// The jobs that are not done yet.
+    #[inline]
+    pub(super) fn load(&self) -> usize {
+        self.load.load(Relaxed)
+    }
+
+    pub(super) fn push(&self, job: Job) {
+        self.load.fetch_add(1, Relaxed);
+        let _dropped_means_again = self.jobs.send(job);
+    }
+}
+
+/// The lane cannot go on, and its jobs must be sent again.
+struct Jammed;
+
+/// What has happened since the last look.
+#[derive(Default)]
+struct Period {
+    finished: u32,
+    /// The time that they spent behind other jobs.
+    delay: Duration,
+}
+
+pub(super) struct Driver {
+    pool: Pool,
+    site: Site,
+    lease: Arc<Lease>,
+    jobs: mpsc::UnboundedReceiver<Job>,
+    load: Arc<AtomicUsize>,
+    /// Replies come in this order, so only the first needs polling.
+    sent: VecDeque<Job>,
+    last_finished: Instant,
+    /// The shortest seen.
+    round_trip: Duration,
+    period: Period,
+    was_busy: bool,
+    last_needed: Instant,
+    /// Undoes [`READ_ONLY`]. While it has not run, no ordinary borrower may get the connection.
+    restore: Option<String>,
+}
+
+impl Driver {
+    pub(super) async fn start(pool: Pool, lease: Lease, site: Site) -> Result<Self> {
+        let (sender, jobs) = mpsc::unbounded_channel();
+        let began = Instant::now();
+        let mut driver = Self {
+            pool,
+            site,
+            lease: Arc::new(lease),
+            jobs,
+            load: Arc::default(),
+            sent: VecDeque::new(),
+            last_finished: began,
+            round_trip: Duration::ZERO,
+            period: Period::default(),
+            was_busy: false,
+            last_needed: began,
+            restore: Some(String::new()),
+        };
+        let before = driver.lease.run_own(READ_ONLY).await?.unwrap_or_default();
+        driver.restore = Some(format!(
+            "SET default_transaction_read_only = {}",
+            quote_literal(&before, Dialect::Postgres)
+        ));
+        driver.round_trip = began.elapsed();
+        driver.lanes().add(Lane {
+            lease: driver.lease.clone(),
+            jobs: sender,
+            load: driver.load.clone(),
+        });
+        Ok(driver)
+    }
+
+    fn lanes(&self) -> &Lanes {
+        self.pool.driver_state()
+    }
+
+    pub(super) async fn run(mut self) {
+        if self.serve().await.is_err() {
+            self.lanes().remove(&self.lease);
+            for mut job in self.sent.drain(..) {
+                // One last poll, so that a job that has timed out or been cancelled is not sent again.
+                if let Some(result) = job.work.as_mut().now_or_never() {
+                    let _caller_has_gone = job.reply.send(result);
+                }
+            }
+            while self.jobs.recv().await.is_some() {}
+        }
+        if let Some(restore) = &self.restore
+            && self.lease.run_own(restore).await.is_ok()
+        {
+            self.restore = None;
+        }
+    }
+
+    async fn serve(&mut self) -> Result<(), Jammed> {
+        let period = LOOK_EVERY + 2 * self.round_trip;
+        let mut looks = interval_at(Instant::now() + period, period);
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut takes_jobs = true;
+        while takes_jobs || !self.sent.is_empty() {
+            let oldest = poll_fn(|cx| {
+                self.sent.front_mut().map_or(Poll::Pending, |job| job.work.poll_unpin(cx))
+            });
+            tokio::select! {
+                biased;
+                result = oldest => {
+                    let job = self.sent.pop_front().ok_or(Jammed)?;
+                    self.finish(job, result)?;
+                }
+                job = self.jobs.recv(), if takes_jobs => match job {
+                    Some(job) => self.send(job).await?,
+                    None => takes_jobs = false,
+                },
+                _ = looks.tick() => self.look()?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, mut job: Job) -> Result<(), Jammed> {
+        match poll_fn(|cx| Poll::Ready(job.work.poll_unpin(cx))).await {
+            Poll::Ready(result) => return self.finish(job, result),
+            Poll::Pending => self.sent.push_back(job),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, job: Job, result: Result<Done>) -> Result<(), Jammed> {
+        self.load.fetch_sub(1, Relaxed);
+        let now = Instant::now();
+        self.round_trip = self.round_trip.min(now - job.submitted);
+        let earliest = job.submitted + self.round_trip;
+        let ahead_until = std::mem::replace(&mut self.last_finished, now);
+        self.period.finished += 1;
+        self.period.delay += ahead_until.saturating_duration_since(earliest);
+
+        let is_jammed = match &result {
+            Ok(Done::Rows(rows)) => {
+                let own_time = now.saturating_duration_since(ahead_until.max(earliest));
+                let turned_slow = self.lanes().shapes.ran_on_lane(&job.sql, own_time, rows);
+                turned_slow && self.sent.iter().any(|other| other.sql.shape() == job.sql.shape())
+            }
+            Ok(Done::Prepared(_) | Done::Stale) => false,
+            // An error of ours has abandoned its statement, and the cancel could hit somebody else's.
+            Err(error) => error.kind() != ErrorKind::Database || self.lease.is_closed(),
+        };
+        if is_jammed {
+            self.lanes().remove(&self.lease);
+        }
+        let _caller_has_gone = job.reply.send(result);
+        if is_jammed { Err(Jammed) } else { Ok(()) }
+    }
+
+    fn look(&mut self) -> Result<(), Jammed> {
+        let Period { finished, delay } = std::mem::take(&mut self.period);
+        let was_busy = std::mem::replace(&mut self.was_busy, !self.sent.is_empty());
+        if let Some(oldest) = self.sent.front().filter(|_| was_busy && finished == 0) {
+            if self.lease.session::<PgSession>().closed().is_none() {
+                self.lanes().shapes.stalled(&oldest.sql);
+            }
+            return Err(Jammed);
+        }
+
+        let (now, status) = (Instant::now(), self.pool.status());
+        let (lanes, is_newest) = self.lanes().standing(&self.lease);
+        let delay = delay.checked_div(finished).unwrap_or_default();
+        if finished > 0 && (lanes == 1 || !is_newest || delay > SHRINK_AT) {
+            self.last_needed = now;
+        }
+        let is_full = status.idle == 0 && status.total + status.opening >= status.max_active;
+        let others_wait = is_full && status.waiting > 0;
+        if others_wait || self.lease.is_due() || now - self.last_needed > LINGER {
+            self.lanes().remove(&self.lease);
+        } else if delay > GROW_AT && is_newest && !is_full && lanes + 1 < status.max_active {
+            Lanes::open_one(&self.pool, self.site);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.lanes().remove(&self.lease);
+        if self.restore.is_some() {
+            self.lease.retire();
+        }
+    }
+}

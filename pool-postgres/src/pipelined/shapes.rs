@@ -1,0 +1,144 @@
+//! Which statements are too slow or too large to share a connection.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use pool_core::filter::Sql;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_postgres::Row;
+
+const SLOW: Duration = Duration::from_millis(5);
+const LARGE_ROWS: usize = 1000;
+const LARGE_BYTES: usize = 256 << 10;
+/// So many slow runs in a row put a shape off the lanes. Fewer may be the machine's fault.
+const STRIKES: u32 = 4;
+/// Quick runs in a row that earn a shape its way back. Doubled each time that it must leave again,
+/// as one does that is slow only for some parameters.
+const FIRST_PROBATION: u32 = 8;
+const LONGEST_PROBATION: u32 = 1024;
+const MOST_SHAPES: usize = 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct ShapeKey(u64);
+
+#[derive(Default)]
+struct Record {
+    /// Slow or large runs in a row on lanes.
+    strikes: u32,
+    /// Quick runs that it still owes. It is kept off the lanes until this is 0.
+    owed: u32,
+    probation: u32,
+    /// Quick runs on lanes since its last slow one. Enough of them clear the record.
+    quick_runs: AtomicUsize,
+}
+
+pub(super) struct Shapes {
+    records: RwLock<HashMap<ShapeKey, Record>>,
+    /// Spares the usual call a look at `records`.
+    has_records: AtomicBool,
+    hasher: RandomState,
+    turns: Semaphore,
+    /// The permits that `turns` has in all.
+    share: parking_lot::Mutex<usize>,
+}
+
+impl Default for Shapes {
+    fn default() -> Self {
+        Self {
+            records: RwLock::default(),
+            has_records: AtomicBool::new(false),
+            hasher: RandomState::new(),
+            turns: Semaphore::new(0),
+            share: Default::default(),
+        }
+    }
+}
+
+fn is_heavy(time: Duration, rows: &[Row]) -> bool {
+    time > SLOW
+        || rows.len() > LARGE_ROWS
+        || rows.iter().map(Row::raw_size_bytes).sum::<usize>() > LARGE_BYTES
+}
+
+impl Shapes {
+    fn key(&self, sql: &Sql) -> ShapeKey {
+        ShapeKey(self.hasher.hash_one(sql.shape()))
+    }
+
+    #[inline]
+    pub(super) fn if_slow(&self, sql: &Sql) -> Option<ShapeKey> {
+        self.has_records.load(Relaxed).then(|| self.key(sql)).filter(|&key| self.is_slow(key))
+    }
+
+    pub(super) fn is_slow(&self, key: ShapeKey) -> bool {
+        self.records.read().get(&key).is_some_and(|record| record.owed > 0)
+    }
+
+    /// Tells whether this run has put the shape off the lanes.
+    #[inline]
+    pub(super) fn ran_on_lane(&self, sql: &Sql, time: Duration, rows: &[Row]) -> bool {
+        if is_heavy(time, rows) {
+            return self.strike(sql, 1);
+        }
+        if self.has_records.load(Relaxed) {
+            self.credit(self.key(sql));
+        }
+        false
+    }
+
+    pub(super) fn stalled(&self, sql: &Sql) {
+        self.strike(sql, STRIKES);
+    }
+
+    fn strike(&self, sql: &Sql, strikes: u32) -> bool {
+        let key = self.key(sql);
+        let mut records = self.records.write();
+        if records.len() >= MOST_SHAPES && !records.contains_key(&key) {
+            records.clear();
+        }
+        self.has_records.store(true, Relaxed);
+        let record = records.entry(key).or_default();
+        let is_in_a_row = std::mem::take(record.quick_runs.get_mut()) == 0;
+        record.strikes = strikes + if is_in_a_row { record.strikes } else { 0 };
+        if record.strikes < STRIKES || record.owed > 0 {
+            return false;
+        }
+        record.strikes = 0;
+        record.probation = (record.probation * 2).clamp(FIRST_PROBATION, LONGEST_PROBATION);
+        record.owed = record.probation;
+        true
+    }
+
+    fn credit(&self, key: ShapeKey) {
+        let is_cleared = |record: &Record| {
+            record.quick_runs.fetch_add(1, Relaxed) == LONGEST_PROBATION as usize
+                && record.owed == 0
+        };
+        if self.records.read().get(&key).is_some_and(is_cleared) {
+            let mut records = self.records.write();
+            records.remove(&key);
+            self.has_records.store(!records.is_empty(), Relaxed);
+        }
+    }
+
+    pub(super) fn ran_aside(&self, key: ShapeKey, time: Duration, rows: &[Row]) {
+        let is_heavy = is_heavy(time, rows);
+        if let Some(record) = self.records.write().get_mut(&key).filter(|record| record.owed > 0) {
+            record.owed = if is_heavy { record.probation } else { record.owed - 1 };
+        }
+    }
+
+    /// Slow reads take turns on half of the pool, so that a table lock that blocks them all leaves
+    /// connections for the lanes.
+    pub(super) async fn turn(&self, max_active: usize) -> Option<SemaphorePermit<'_>> {
+        {
+            let (mut share, wanted) = (self.share.lock(), (max_active / 2).max(1));
+            self.turns.add_permits(wanted.saturating_sub(*share));
+            *share = wanted.max(*share) - self.turns.forget_permits(share.saturating_sub(wanted));
+        }
+        self.turns.acquire().await.ok()
+    }
+}

@@ -1,0 +1,268 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use pool_core::SessionReset;
+use pool_postgres::prelude::*;
+use pool_postgres::{Config, ErrorKind, Limits, Pool};
+use pool_testkit::{Flavor, TestDb, eventually, on_postgres};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+on_postgres!(
+    each_caller_gets_its_own_rows_over_few_connections,
+    the_server_refuses_writes_and_only_there,
+    what_would_dirty_a_session_leaves_no_trace,
+    errors_timeouts_and_dropped_futures_harm_nobody_else,
+    futures_that_nobody_polls_hold_no_connection,
+    a_table_lock_blocks_one_shape_while_the_others_go_on,
+    slow_and_large_reads_are_answered_and_can_come_back,
+    ordinary_borrowers_are_never_starved,
+    lanes_age_heal_and_survive_killed_sessions,
+    closing_ends_the_lanes,
+);
+
+/// Far beyond any stall that a test would cause, and short of the limits that would end one.
+const PATIENCE: Duration = Duration::from_secs(9);
+const DOUBLE: &str = "SELECT $1::int * 2";
+
+async fn setup(flavor: Flavor, configure: impl FnOnce(Config) -> Config) -> (TestDb, Pool) {
+    let db = TestDb::new(flavor).await;
+    db.execute_as_user("CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1)")
+        .await;
+    let config = configure(Config::new(db.url()).filters("").max_active(4));
+    (db, Pool::connect(config).await.unwrap())
+}
+
+/// Callers whose every call must give the right answer.
+struct Bystanders(JoinSet<()>, Arc<AtomicBool>);
+
+impl Bystanders {
+    fn start(pool: &Pool) -> Self {
+        let stop = Arc::new(AtomicBool::new(false));
+        let caller = |first: i32| {
+            let (reads, stop) = (pool.pipelined(), stop.clone());
+            async move {
+                for number in (first..).step_by(16) {
+                    let row = timeout(PATIENCE, reads.query_one(DOUBLE, &[&number]))
+                        .await
+                        .unwrap()
+                        .unwrap();
+                    assert_eq!(row.get::<_, i32>(0), number * 2);
+                    if stop.load(Relaxed) {
+                        break;
+                    }
+                }
+            }
+        };
+        Self((0..16).map(caller).collect(), stop)
+    }
+
+    async fn finish(self) {
+        self.1.store(true, Relaxed);
+        self.0.join_all().await;
+    }
+}
+
+async fn each_caller_gets_its_own_rows_over_few_connections(flavor: Flavor) {
+    let (db, _) = setup(flavor, |config| config).await;
+    let proxy = db.proxy();
+    let pool = Pool::connect(Config::new(db.url_via(&proxy)).filters("")).await.unwrap();
+    proxy.set_latency(Duration::from_millis(100));
+    let reads = pool.pipelined();
+    let texts: Vec<_> =
+        (0..200).map(|number| Some(format!("n{number}")).filter(|_| number % 7 != 0)).collect();
+    let echo = async |text: &Option<String>| {
+        reads.query_one("SELECT $1::text", &[text]).await.unwrap().get::<_, Option<String>>(0)
+    };
+    assert_eq!(join_all(texts.iter().map(echo)).await, texts);
+    assert!(pool.report().counters.borrows < 100, "{:?}", pool.report().counters);
+
+    proxy.restore();
+    assert_eq!(reads.query("SELECT generate_series(1, 3)", &[]).await.unwrap().len(), 3);
+    assert!(reads.query_opt("SELECT 1 WHERE false", &[]).await.unwrap().is_none());
+    let misfits = [
+        reads.query_one("SELECT 1 WHERE false", &[]).await.unwrap_err(),
+        reads.query_opt("SELECT generate_series(1, 3)", &[]).await.unwrap_err(),
+        reads.query(DOUBLE, &[]).await.unwrap_err(),
+        reads.query(DOUBLE, &[&"two"]).await.unwrap_err(),
+    ];
+    assert_eq!(misfits.map(|error| error.kind()), [ErrorKind::Mismatch; 4]);
+    eventually("the idle lanes to end", || async { pool.status().active == 0 }).await;
+}
+
+async fn the_server_refuses_writes_and_only_there(flavor: Flavor) {
+    let (db, pool) =
+        setup(flavor, |config| config.max_active(1).session_reset(SessionReset::Never)).await;
+    db.execute_as_user(
+        "CREATE FUNCTION add_item() RETURNS int LANGUAGE sql AS 'INSERT INTO items VALUES (2) RETURNING id'; \
+         CREATE VIEW innocent AS SELECT add_item()",
+    )
+    .await;
+    for sql in ["SELECT * FROM innocent", "SELECT add_item()", "DELETE FROM items RETURNING id"] {
+        assert_eq!(
+            pool.pipelined().query(sql, &[]).await.unwrap_err().sqlstate(),
+            Some("25006"),
+            "{sql}"
+        );
+    }
+    assert_eq!(pool.query_scalar::<i32, _>("SELECT * FROM innocent", &[]).await.unwrap(), [2]);
+    assert_eq!(pool.report().counters.opened, 1);
+}
+
+async fn what_would_dirty_a_session_leaves_no_trace(flavor: Flavor) {
+    let (_db, pool) = setup(flavor, |config| config.max_active(1)).await;
+    let reads = pool.pipelined();
+    for sql in ["SET work_mem = '77MB'", "BEGIN", "COMMIT"] {
+        assert_eq!(reads.query(sql, &[]).await.unwrap_err().kind(), ErrorKind::Refused, "{sql}");
+    }
+    reads.query("SELECT id, set_config('work_mem', '77MB', false) FROM items", &[]).await.unwrap();
+    assert_ne!(reads.query_one("SHOW work_mem", &[]).await.unwrap().get::<_, &str>(0), "77MB");
+}
+
+async fn errors_timeouts_and_dropped_futures_harm_nobody_else(flavor: Flavor) {
+    let (db, pool) = setup(flavor, |config| config).await;
+    let bystanders = Bystanders::start(&pool);
+    let reads = pool.pipelined();
+    for round in 0..4u64 {
+        assert_eq!(
+            reads.query("SELECT 1 / $1", &[&0]).await.unwrap_err().sqlstate(),
+            Some("22012")
+        );
+        // A new shape each time, so that each is first tried on a lane.
+        let (nap, scan) = (
+            format!("SELECT pg_sleep(600) AS a{round}"),
+            format!("SELECT generate_series(1, 1e9) AS a{round}"),
+        );
+        let hasty =
+            reads.with_limits(Limits::new().query_timeout(Duration::from_millis(5 + round * 40)));
+        assert_eq!(hasty.query(&nap, &[]).await.unwrap_err().kind(), ErrorKind::QueryTimeout);
+        let modest = reads.with_limits(Limits::new().max_rows(100));
+        assert_eq!(modest.query(&scan, &[]).await.unwrap_err().kind(), ErrorKind::ResultTooLarge);
+        let dropped = format!("SELECT pg_sleep(600) AS b{round}");
+        timeout(Duration::from_millis(10 + round * 30), reads.query(&dropped, &[]))
+            .await
+            .unwrap_err();
+    }
+    bystanders.finish().await;
+    eventually("the sleeps to end", || async {
+        db.sessions().await.iter().all(|session| !session.running)
+    })
+    .await;
+}
+
+async fn futures_that_nobody_polls_hold_no_connection(flavor: Flavor) {
+    let (_db, pool) = setup(flavor, |config| config).await;
+    let reads = pool.pipelined();
+    let texts: Vec<_> = (0..8)
+        .map(|number| format!("SELECT repeat('x', 100) AS a{number} FROM generate_series(1, $1)"))
+        .collect();
+    let mut unpolled = Vec::new();
+    for sql in &texts {
+        reads.query(sql, &[&1]).await.unwrap();
+        let mut call = Box::pin(reads.query(sql, &[&20_000]));
+        assert!(futures_util::FutureExt::now_or_never(&mut call).is_none());
+        unpolled.push(call);
+    }
+    Bystanders::start(&pool).finish().await;
+    timeout(PATIENCE, eventually("the lanes to end", || async { pool.status().active == 0 }))
+        .await
+        .unwrap();
+    for rows in join_all(unpolled).await {
+        assert_eq!(rows.unwrap().len(), 20_000);
+    }
+}
+
+async fn a_table_lock_blocks_one_shape_while_the_others_go_on(flavor: Flavor) {
+    let (db, pool) = setup(flavor, |config| config.query_timeout(None).max_wait(None)).await;
+    let reads = pool.pipelined();
+    let by_id = "SELECT id FROM items WHERE id = $1";
+    reads.query(by_id, &[&1]).await.unwrap();
+    let other = Pool::connect(Config::new(db.url()).filters("")).await.unwrap();
+    let locker = other.get().await.unwrap();
+    locker.batch_execute("BEGIN; LOCK TABLE items").await.unwrap();
+
+    let blocked = join_all((0..40).map(async |_| reads.query_one(by_id, &[&1]).await));
+    let meanwhile = async {
+        for _ in 0..5 {
+            sleep(Duration::from_millis(100)).await;
+            Bystanders::start(&pool).finish().await;
+        }
+        timeout(PATIENCE, pool.execute("SELECT 1", &[])).await.unwrap().unwrap();
+        drop(locker);
+    };
+    for row in tokio::join!(blocked, meanwhile).0 {
+        assert_eq!(row.unwrap().get::<_, i32>(0), 1);
+    }
+}
+
+async fn slow_and_large_reads_are_answered_and_can_come_back(flavor: Flavor) {
+    let (_db, pool) = setup(flavor, |config| config).await;
+    let reads = pool.pipelined();
+    // Only on a lane is the session itself read-only.
+    let sql = "SELECT current_setting('default_transaction_read_only') = 'on' FROM pg_sleep($1), generate_series(1, $2)";
+    let on_lane = async |seconds: f64, rows: i32| {
+        reads.query(sql, &[&seconds, &rows]).await.unwrap()[0].get::<_, bool>(0)
+    };
+    assert!(!on_lane(0.5, 1).await);
+    eventually("the shape to return to the lanes", || async {
+        join_all((0..20).map(|_| on_lane(0.0, 1))).await.contains(&true)
+    })
+    .await;
+    for _ in 0..4 {
+        on_lane(0.0, 1500).await;
+    }
+    assert!(!on_lane(0.0, 1500).await);
+}
+
+async fn ordinary_borrowers_are_never_starved(flavor: Flavor) {
+    for size in [1, 2, 4] {
+        let (_db, pool) = setup(flavor, |config| config.max_active(size)).await;
+        let bystanders = Bystanders::start(&pool);
+        for id in 2..6 {
+            let all = timeout(PATIENCE, join_all((0..size).map(|_| pool.get()))).await.unwrap();
+            all[0]
+                .as_ref()
+                .unwrap()
+                .execute("INSERT INTO items VALUES ($1)", &[&id])
+                .await
+                .unwrap();
+            drop(all);
+            sleep(Duration::from_millis(50)).await;
+        }
+        bystanders.finish().await;
+    }
+}
+
+async fn lanes_age_heal_and_survive_killed_sessions(flavor: Flavor) {
+    let (db, pool) = setup(flavor, |config| config.max_lifetime(Duration::from_millis(500))).await;
+    let bystanders = Bystanders::start(&pool);
+    eventually("lanes to retire", || async {
+        pool.report().counters.closed.contains_key(&pool_core::CloseReason::Lifetime)
+    })
+    .await;
+    for columns in 1..4 {
+        assert_eq!(
+            pool.pipelined().query_one("SELECT * FROM items", &[]).await.unwrap().len(),
+            columns
+        );
+        db.execute_as_user(&format!("ALTER TABLE items ADD c{columns} int")).await;
+        assert_eq!(
+            pool.pipelined().query_one("SELECT * FROM items", &[]).await.unwrap().len(),
+            columns + 1
+        );
+    }
+    db.kill_sessions().await;
+    sleep(Duration::from_millis(100)).await;
+    bystanders.finish().await;
+}
+
+async fn closing_ends_the_lanes(flavor: Flavor) {
+    let (db, pool) = setup(flavor, |config| config.close_timeout(PATIENCE)).await;
+    let reads = pool.pipelined();
+    reads.query(DOUBLE, &[&1]).await.unwrap();
+    assert!(pool.close().await.left.is_empty());
+    assert_eq!(reads.query(DOUBLE, &[&1]).await.unwrap_err().kind(), ErrorKind::Closed);
+    eventually("the sessions to end", || async { db.sessions().await.is_empty() }).await;
+}
