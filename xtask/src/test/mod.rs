@@ -4,7 +4,7 @@ mod loom;
 mod summary;
 
 use anyhow::Result;
-use pool_testkit::{Flavor, PgBouncer, Server, ensure_installed};
+use pool_testkit::{Flavor, PgBouncer, Server, Tool, ensure_installed};
 
 use self::summary::Summary;
 use crate::cargo::{self, cargo};
@@ -44,27 +44,31 @@ pub(crate) fn run() -> Result<()> {
             absent.push(flavor);
         }
     }
-    let installed = PgBouncer::ensure_installed();
-    let has_pgbouncer = installed.is_ok();
-    match installed {
-        Err(error) if !in_ci => {
-            summary.skip("pgbouncer", &format!("its tests did not run: {error:#}"))
+    let mut absent_tools = Vec::new();
+    let mut provide = |name: &str, installed: Result<()>| {
+        absent_tools.extend(installed.is_err().then(|| name.to_owned()));
+        match installed {
+            Err(error) if !in_ci => {
+                summary.skip(name, &format!("its tests did not run: {error:#}"))
+            }
+            installed => summary.step(name, || installed),
         }
-        installed => summary.step("pgbouncer", || installed),
+    };
+    provide("pgbouncer", PgBouncer::ensure_installed());
+    for tool in Tool::ALL {
+        provide(&tool.to_string(), tool.ensure_installed());
     }
-    summary.step("tests", || run_tests(&servers, &absent, has_pgbouncer));
+    summary.step("tests", || run_tests(&servers, &absent, &absent_tools));
     summary.finish()
 }
 
-fn run_tests(servers: &[Server], absent: &[Flavor], has_pgbouncer: bool) -> Result<()> {
+fn run_tests(servers: &[Server], absent: &[Flavor], absent_tools: &[String]) -> Result<()> {
     let mut command = cargo(ALL_TESTS);
     command.envs(servers.iter().map(Server::env_var));
-    if !absent.is_empty() || !has_pgbouncer {
+    if !absent.is_empty() || !absent_tools.is_empty() {
         let list = cargo::output(cargo(ALL_TESTS).args(["--tests", "--", "--list"]))?;
         command.args(["--", "--exact"]);
-        let needs_pgbouncer = |test: &&str| !has_pgbouncer && test.starts_with("pgbouncer::");
-        let behind_pgbouncer = listed_tests(&list).filter(needs_pgbouncer);
-        for test in tests_needing(absent, &list).into_iter().chain(behind_pgbouncer) {
+        for test in [tests_needing(absent, &list), tests_using(absent_tools, &list)].concat() {
             command.args(["--skip", test]);
         }
     }
@@ -82,6 +86,12 @@ fn tests_needing<'a>(flavors: &[Flavor], list: &'a str) -> Vec<&'a str> {
     listed_tests(list).filter(|test| flavors.iter().any(|flavor| needs(test, flavor))).collect()
 }
 
+/// A test that needs a tool is in a module of the tool's name.
+fn tests_using<'a>(tools: &[String], list: &'a str) -> Vec<&'a str> {
+    let uses = |test: &str, tool| format!("::{test}").contains(&format!("::{tool}::"));
+    listed_tests(list).filter(|test| tools.iter().any(|tool| uses(test, tool))).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -91,5 +101,11 @@ mod tests {
         let list = "a::mysql: test\na::mariadb: test\nurl::mysql_scheme: test\n\
                     lexer::mysql::quotes: test\n\n4 tests, 0 benchmarks\n";
         assert_eq!(tests_needing(&[Flavor::MySql], list), ["a::mysql"]);
+    }
+
+    #[test]
+    fn only_the_absent_tools_tests_are_skipped() {
+        let list = "chromium::a::postgres: test\nb::promtool::c: test\nno_chromium::d: test\n";
+        assert_eq!(tests_using(&["chromium".to_owned()], list), ["chromium::a::postgres"]);
     }
 }

@@ -13,22 +13,34 @@ use crate::programs::{Program, is_root, lock_servers_dir, on_path, private_prefi
 ///
 /// If the server cannot be had. The message gives the command that would install it.
 pub fn ensure_installed(flavor: Flavor) -> Result<()> {
+    let (is_there, scripts) =
+        (|| Program::find(flavor).is_some(), install_scripts(flavor, "sudo -n"));
+    let installed = install_unless(&flavor.to_string(), is_there, &scripts)?;
+    installed.then_some(()).ok_or_else(|| not_installed(flavor))
+}
+
+/// Tries each shell command until the program is there. False if none has helped.
+pub(crate) fn install_unless(
+    name: &str,
+    is_there: impl Fn() -> bool,
+    scripts: &[String],
+) -> Result<bool> {
     let _lock = lock_servers_dir("install")?;
-    if Program::find(flavor).is_some() {
-        return Ok(());
+    if is_there() {
+        return Ok(true);
     }
-    for script in install_scripts(flavor, "sudo -n") {
-        eprintln!("{flavor} is not installed; installing it with: {script}");
+    for script in scripts {
+        eprintln!("{name} is not installed; installing it with: {script}");
         let status = Command::new("sh")
-            .args(["-c", &script])
+            .args(["-c", script])
             .stdin(Stdio::null())
             .stdout(std::io::stderr())
             .status()?;
-        if status.success() && Program::find(flavor).is_some() {
-            return Ok(());
+        if status.success() && is_there() {
+            return Ok(true);
         }
     }
-    Err(not_installed(flavor))
+    Ok(false)
 }
 
 pub(crate) fn not_installed(flavor: Flavor) -> anyhow::Error {
@@ -77,15 +89,23 @@ fn system_script(flavor: Flavor, sudo: &str) -> Option<String> {
     } else {
         return on_path("brew").then(|| format!("brew install {brew}"));
     };
-    Some(if is_root() { script } else { format!("{sudo} sh -c '{script}'") })
+    Some(as_root(&script, sudo))
+}
+
+pub(crate) fn as_root(script: &str, sudo: &str) -> String {
+    if is_root() { script.to_owned() } else { format!("{sudo} sh -c '{script}'") }
+}
+
+pub(crate) fn apt_install(packages: &str) -> String {
+    // Without --no-remove, apt would replace an installed MySQL with MariaDB, or the reverse.
+    format!(
+        "apt-get update -qq; DEBIAN_FRONTEND=noninteractive \
+         apt-get install -y -qq --no-remove --no-install-recommends {packages}"
+    )
 }
 
 fn apt_script(flavor: Flavor, package: &str) -> String {
-    // Without --no-remove, apt would replace an installed MySQL with MariaDB, or the reverse.
-    let install = format!(
-        "apt-get update -qq; DEBIAN_FRONTEND=noninteractive \
-         apt-get install -y -qq --no-remove --no-install-recommends {package}"
-    );
+    let install = apt_install(package);
     if flavor != Flavor::Postgres {
         // The -core packages hold no service.
         return install;

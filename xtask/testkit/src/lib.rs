@@ -25,6 +25,7 @@ mod proxy;
 mod replication;
 mod server;
 mod test_db;
+mod tool;
 
 pub use client::Rows;
 pub use flavor::Flavor;
@@ -38,3 +39,4 @@ pub use server::certificates::{Authority, Identity};
 pub use server::pgbouncer::PgBouncer;
 pub use server::{Server, ServerBuilder};
 pub use test_db::{Session, TestDb};
+pub use tool::Tool;

@@ -124,7 +124,7 @@ pub(crate) fn on_path(name: &str) -> bool {
     path_folders().any(|folder| folder.join(name).is_file())
 }
 
-fn path_folders() -> impl Iterator<Item = PathBuf> {
+pub(crate) fn path_folders() -> impl Iterator<Item = PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path).collect::<Vec<_>>().into_iter()
 }
