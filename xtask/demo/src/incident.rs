@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::shop::Shop;
 
 /// Meant to find a few bundles; with a budget of 0 it tries eight billion.
-async fn find_bundles(shop: &Shop) -> pool_core::Result<()> {
+pub(crate) async fn find_bundles(shop: &Shop) -> pool_core::Result<()> {
     let products = &shop.products;
     let sql = format!(
         "SELECT count(*) FROM {products} a, {products} b, {products} c WHERE a.price + b.price + c.price > ?"
@@ -19,7 +19,7 @@ async fn find_bundles(shop: &Shop) -> pool_core::Result<()> {
 }
 
 /// Four million rows, and a call to another service for each.
-async fn export_pairs(shop: &Shop) -> pool_core::Result<()> {
+pub(crate) async fn export_pairs(shop: &Shop) -> pool_core::Result<()> {
     let sql = format!("SELECT a.name, b.name FROM {0} a, {0} b", shop.products);
     let mut rows = shop.pool.get().await?.stream(&sql, &[]).await?;
     while rows.try_next().await?.is_some() {
@@ -29,11 +29,11 @@ async fn export_pairs(shop: &Shop) -> pool_core::Result<()> {
 }
 
 /// Waits for a payment provider in the middle of a transaction.
-async fn pay_slowly(shop: &Shop) -> pool_core::Result<()> {
+pub(crate) async fn pay_slowly(shop: &Shop, provider: Duration) -> pool_core::Result<()> {
     let mut conn = shop.pool.get().await?;
     let mut tx = conn.transaction().await?;
     tx.rows(&format!("SELECT price FROM {} WHERE id = ?", shop.products), &[7]).await?;
-    sleep(Duration::from_millis(600)).await;
+    sleep(provider).await;
     tx.commit().await
 }
 
@@ -41,7 +41,7 @@ async fn pay_slowly(shop: &Shop) -> pool_core::Result<()> {
 pub(crate) async fn exhaust(shop: &Shop) -> Result<()> {
     let scans = join_all((0..2).map(|_| find_bundles(shop)));
     let exports = join_all((0..2).map(|_| export_pairs(shop)));
-    let payments = join_all((0..4).map(|_| pay_slowly(shop)));
+    let payments = join_all((0..4).map(|_| pay_slowly(shop, Duration::from_millis(600))));
     let check = async {
         sleep(Duration::from_millis(200)).await;
         if let Err(error) = shop.pool.health_check(Duration::from_millis(100)).await {

@@ -1,6 +1,7 @@
 //! Runs a small shop on the pool, stages the classic outage, and prints what the pool did.
 
 mod incident;
+mod serve;
 mod shop;
 mod summary;
 mod traffic;
@@ -26,6 +27,9 @@ struct Options {
     /// Use this server instead. The demo makes two tables there and drops them afterwards
     #[arg(long, conflicts_with = "db")]
     url: Option<String>,
+    /// Keep the shop running, repeat the incident, and serve the console on this loopback port
+    #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "0")]
+    serve: Option<u16>,
 }
 
 #[tokio::main]
@@ -56,11 +60,12 @@ async fn run(options: Options) -> Result<()> {
         .max_active(8)
         .query_timeout(Duration::from_secs(2))
         .read_timeout(Duration::from_millis(1500));
+    let config = if options.serve.is_some() { serve::for_watching(config) } else { config };
     let pool = Pool::connect(config).await?;
     let shop = Shop::new(pool.clone());
 
     let outcome = tokio::select! {
-        outcome = play(&shop) => outcome,
+        outcome = play(&shop, options.serve) => outcome,
         _ = tokio::signal::ctrl_c() => {
             println!("\nInterrupted.");
             Ok(())
@@ -72,8 +77,11 @@ async fn run(options: Options) -> Result<()> {
     outcome.and(cleaned)
 }
 
-async fn play(shop: &Shop) -> Result<()> {
+async fn play(shop: &Shop, console_port: Option<u16>) -> Result<()> {
     shop.create_tables().await?;
+    if let Some(port) = console_port {
+        return serve::run(shop, port).await;
+    }
     let traffic = Traffic::start(shop);
 
     println!("\n1. Ordinary traffic: {} shoppers on 8 connections.", traffic::SHOPPERS);

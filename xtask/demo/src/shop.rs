@@ -3,8 +3,8 @@
 use anyhow::Result;
 use pool_either::Pool;
 
-const PRODUCTS: i64 = 2000;
-const CUSTOMERS: i64 = 500;
+pub(crate) const PRODUCTS: i64 = 2000;
+pub(crate) const CUSTOMERS: i64 = 500;
 
 #[derive(Clone)]
 pub(crate) struct Shop {
@@ -54,18 +54,18 @@ impl Shop {
         }
     }
 
-    async fn show_product(&self, product: i64) -> pool_core::Result<()> {
+    pub(crate) async fn show_product(&self, product: i64) -> pool_core::Result<()> {
         let sql = format!("SELECT name, price FROM {} WHERE id = ?", self.products);
         self.pool.get().await?.rows(&sql, &[product]).await.map(drop)
     }
 
-    async fn list_orders(&self, customer: i64) -> pool_core::Result<()> {
+    pub(crate) async fn list_orders(&self, customer: i64) -> pool_core::Result<()> {
         let sql =
             format!("SELECT product, quantity FROM {} WHERE customer = ? LIMIT 20", self.orders);
         self.pool.get().await?.rows(&sql, &[customer]).await.map(drop)
     }
 
-    async fn order(&self, customer: i64, product: i64) -> pool_core::Result<()> {
+    pub(crate) async fn order(&self, customer: i64, product: i64) -> pool_core::Result<()> {
         let mut conn = self.pool.get().await?;
         let mut tx = conn.transaction().await?;
         tx.execute(
