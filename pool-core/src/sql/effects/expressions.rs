@@ -19,7 +19,14 @@ impl Context<'_> {
                 let assigned = next.text == ":=" || previous.is_word("into");
                 facts.dirties |= assigned;
                 facts.only_session |= assigned;
-            } else if token.kind != TokenKind::Word || previous.kind == TokenKind::Dot {
+            } else if previous.kind == TokenKind::Dot {
+                // PostgreSQL lets `f(x)` be written `(x).f`.
+                facts.dirties |= postgres
+                    && tokens.before(index, 2).kind == TokenKind::CloseParen
+                    && token.name().is_some_and(|name| {
+                        Class::of(&name, self.dialect).is(Class::CHANGES_SESSION)
+                    });
+            } else if token.kind != TokenKind::Word {
                 continue;
             } else if token.is_word("from") {
                 reads_table |= !next.is_word("dual");
