@@ -258,6 +258,13 @@ impl<'a> Outline<'a> {
         .map(lower)
     }
 
+    /// A name in its own case, since `WITH "Stock"` does not hide the table `stock`.
+    pub(super) fn exact_name(&self, index: usize) -> Cow<'a, str> {
+        let token = self.at(index);
+        let name = token.name().unwrap_or_default();
+        if self.is_postgres && token.kind == TokenKind::Word { lower(name) } else { name }
+    }
+
     /// The dotted name that starts at `index`, and the index after it.
     pub(super) fn name(&self, mut index: usize) -> Option<(Name<'a>, usize)> {
         // MySQL's `.table` is one of the current database.

@@ -27,9 +27,25 @@ impl<'a> Folder<'_, 'a> {
             if self.are_opposites(std::mem::replace(&mut branch, start..self.at), start..self.at) {
                 value = true.into();
             }
-            self.has_always_true_branch |= value.always_holds();
+            self.has_always_true_branch |=
+                value.always_holds() && !self.is_empty_not_in(range.start..start - 1);
         }
         value
+    }
+
+    /// Whether the `OR` after `first` is SQLAlchemy's `(a NOT IN (NULL) OR (1 = 1))` for an empty
+    /// list. In its own parentheses it overrules no other test, so it is only a way to write `TRUE`.
+    fn is_empty_not_in(&self, first: Range<usize>) -> bool {
+        use TokenKind::{CloseParen, Comma, Dot, OpenParen};
+        let (sql, open) = (self.sql, first.start.wrapping_sub(1));
+        let mut backwards = first
+            .rev()
+            .filter(|&at| !matches!(sql.kind(at), OpenParen | CloseParen | Comma | Dot))
+            .skip_while(|&at| sql.is(at, &["null"]));
+        sql.kind(open) == OpenParen
+            && sql.partner(open) == self.at
+            && backwards.by_ref().take(2).map(|at| sql.key(at)).eq([Key::In, Key::Not])
+            && backwards.all(|at| sql.is_name(at) && matches!(sql.key(at), Key::None | Key::As))
     }
 
     fn eat_if(&mut self, matches: bool) -> bool {
@@ -121,10 +137,11 @@ impl<'a> Folder<'_, 'a> {
                 }
             } else if self.eat(Key::Between) {
                 self.between(&value, left)
-            } else if self.eat(Key::Like) {
+            } else if self.eat(Key::Like) || self.eat_word(&["ilike"]) {
+                let keeps_case = postgres && sql.key_before(self.at) == Key::Like;
                 let pattern = self.sum_unless_repeated(left);
-                pattern.map_or(true.into(), |pattern| value.like(&pattern, postgres))
-            } else if self.eat_word(&["ilike", "regexp", "rlike", "similar", "sounds", "escape"]) {
+                pattern.map_or(true.into(), |pattern| value.like(&pattern, keeps_case))
+            } else if self.eat_word(&["regexp", "rlike", "similar", "sounds", "escape"]) {
                 self.eat_word(&["to", "like"]);
                 Value::unknown([&value, &self.sum()])
             } else {
@@ -191,19 +208,19 @@ impl<'a> Folder<'_, 'a> {
     /// Whether two tokens surely stand for the same thing.
     fn are_alike(&self, (left, right): (usize, usize)) -> bool {
         let sql = self.sql;
-        let (token, other) = (sql.at(left), sql.at(right));
+        let token = sql.at(left);
         match token.kind {
             _ if token.text == "?" || token.is_any_word(&["rand", "random", "uuid", "nextval"]) => {
                 false
             }
             // PostgreSQL's "a" and "A" are two columns.
-            TokenKind::QuotedName if sql.is_postgres && other.kind == token.kind => {
-                token.text == other.text
+            TokenKind::Word | TokenKind::QuotedName if sql.is_postgres => {
+                sql.is_name(right) && sql.exact_name(left) == sql.exact_name(right)
             }
             TokenKind::Word | TokenKind::QuotedName => {
                 sql.is_name(right) && sql.name_part(left) == sql.name_part(right)
             }
-            _ => token.text == other.text,
+            _ => token.text == sql.at(right).text,
         }
     }
 
@@ -250,18 +267,40 @@ impl<'a> Folder<'_, 'a> {
     }
 
     fn product(&mut self) -> Value<'a> {
+        let (sql, start) = (self.sql, self.at);
         let mut value = self.signed();
         loop {
             let operator = match self.operator(|text| matches!(text, "*" | "/" | "%")) {
                 Some(operator) => operator,
-                None if self.eat_word(&["div", "mod"]) => "",
+                None if self.eat_word(&["div"]) => "div",
+                None if self.eat_word(&["mod"]) => "%",
                 None if self.eat_word(&["operator"]) => {
-                    self.at = self.sql.after(self.at);
+                    self.at = sql.after(self.at);
                     ""
                 }
                 None => return value,
             };
-            value = value.calculate(operator, self.signed(), self.sql.is_postgres);
+            let right = self.signed();
+            let operator = match operator {
+                "/" if sql.is_postgres => self.postgres_division(start..self.at),
+                other => other,
+            };
+            value = value.calculate(operator, right, sql.is_postgres);
+        }
+    }
+
+    /// What `/` does depends on its operands' types, which show only in short, plain arithmetic.
+    fn postgres_division(&self, operands: Range<usize>) -> &'static str {
+        const LONGEST: usize = 32;
+        let mut tokens = operands.map(|at| self.sql.at(at).text);
+        let is_plain =
+            |text: &str| text.bytes().all(|b| b.is_ascii_digit() || b"+-*/%().".contains(&b));
+        if tokens.len() > LONGEST || !tokens.clone().all(is_plain) {
+            "untyped /"
+        } else if tokens.any(|text| text.contains('.')) {
+            "/"
+        } else {
+            "div"
         }
     }
 

@@ -113,13 +113,21 @@ impl<'a> Folder<'_, 'a> {
         {
             let mut items = sql.items(inside).map(|item| self.expression(item));
             let value = match (items.next(), items.next()) {
-                (Some(only), None) => only,
+                (Some(only), None) if sql.kind(open) == TokenKind::OpenParen => only,
                 (None, _) => Value::List(Vec::new()),
                 (first, second) => Value::List(
                     first.into_iter().chain(second).chain(items).map(Value::flattened).collect(),
                 ),
             };
+            // PostgreSQL's `SELECT unnest(tags)` may give no row.
+            let may_be_empty = is_query
+                && sql.is_postgres
+                && value.varies()
+                && sql
+                    .outermost(open + 2..close)
+                    .any(|at| sql.kind(at) == TokenKind::OpenParen && is_call(sql, at - 1));
             return match sql.key_before(open) {
+                Key::Exists if may_be_empty => Value::Varying,
                 Key::Exists if is_query => true.into(),
                 _ => value,
             };
@@ -155,7 +163,7 @@ impl<'a> Folder<'_, 'a> {
         let (mut result, mut settled) = (None, false);
         let mut offer = |value: Value<'a>| {
             result = Some(match result.take() {
-                Some(earlier) if earlier != value => Value::Varying,
+                Some(earlier) if !value.is_surely(&earlier) => Value::Varying,
                 _ => value,
             });
         };

@@ -118,6 +118,10 @@ impl<'a> Value<'a> {
         let order = match (self, other) {
             (Varying, _) | (_, Varying) => return Varying,
             (Null, _) | (_, Null) => return Null,
+            (List(left), List(right)) => return Self::compare_lists(left, right, holds, postgres),
+            (List(_), Text(_)) | (Text(_), List(_)) => {
+                return self.clone().array().compare(&other.clone().array(), holds, postgres);
+            }
             (Text(left), Text(right)) if left.is_empty() || right.is_empty() => {
                 let is_empty =
                     |text: &str| text.is_empty() || !postgres && text.bytes().all(|b| b == b' ');
@@ -127,10 +131,13 @@ impl<'a> Value<'a> {
                 // As the usual collations do. MySQL's also ignore accents.
                 let key = |text: &str| text.trim_end_matches(' ').to_lowercase();
                 let tie = if postgres { right.cmp(left) } else { Ordering::Equal };
-                let has_accent = |text: &str| text.chars().any(|c| matches!(c, 'À'..='ɏ'));
+                let may_match = |(a, b): (char, char)| {
+                    a.eq_ignore_ascii_case(&b) || [a, b].iter().any(|c| matches!(c, 'À'..='ɏ'))
+                };
                 let accented = !postgres
+                    && (!left.is_ascii() || !right.is_ascii())
                     && left.chars().count() == right.chars().count()
-                    && (has_accent(left) || has_accent(right));
+                    && left.chars().zip(right.chars()).all(may_match);
                 (!accented).then(|| key(left).cmp(&key(right)).then(tie))
             }
             (Text(_), Text(_)) => None,
@@ -141,6 +148,28 @@ impl<'a> Value<'a> {
                 .and_then(|(a, b)| a.partial_cmp(&b)),
         };
         order.map_or_else(|| Self::unknown([self, other]), |order| holds(order).into())
+    }
+
+    /// Rows and arrays are ordered by the first items that differ.
+    fn compare_lists(
+        left: &[Self],
+        right: &[Self],
+        holds: fn(Ordering) -> bool,
+        postgres: bool,
+    ) -> Self {
+        for (a, b) in left.iter().zip(right) {
+            match a.compare(b, Ordering::is_eq, postgres) {
+                Number(1.0) => {}
+                Number(_) => return a.compare(b, holds, postgres),
+                _ => return Self::unknown(left.iter().chain(right)),
+            }
+        }
+        holds(left.len().cmp(&right.len())).into()
+    }
+
+    /// Two constants that are not worked out may differ.
+    pub(super) fn is_surely(&self, other: &Self) -> bool {
+        self == other && *self != Constant
     }
 
     /// `<=>`, or `IS NOT DISTINCT FROM`.
@@ -175,15 +204,17 @@ impl<'a> Value<'a> {
         List(items.map(|item| Text(item.trim().trim_matches('"').to_owned().into())).collect())
     }
 
-    pub(super) fn like(&self, pattern: &Self, postgres: bool) -> Self {
+    pub(super) fn like(&self, pattern: &Self, keeps_case: bool) -> Self {
         let (Text(text), Text(pattern)) = (self, pattern) else {
             return Self::unknown([self, pattern]);
         };
-        if pattern.contains(['_', '\\']) {
-            return Constant;
-        }
-        let folded = |text: &str| if postgres { text.to_owned() } else { text.to_lowercase() };
+        let folded = |text: &str| if keeps_case { text.to_owned() } else { text.to_lowercase() };
         let (text, pattern) = (folded(text), folded(pattern));
+        if pattern.contains(['_', '\\']) {
+            // Only what comes before the first wildcard is looked at.
+            let start = pattern.split(['_', '\\', '%']).next().unwrap_or_default();
+            return if text.starts_with(start) { Constant } else { false.into() };
+        }
         let Some((first, rest)) = pattern.split_once('%') else { return (text == pattern).into() };
         let (middle, last) = rest.rsplit_once('%').unwrap_or(("", rest));
         let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
@@ -201,9 +232,12 @@ impl<'a> Value<'a> {
                 (Some(a), "+", Some(b)) => Self::decimal(a + b),
                 (Some(a), "-", Some(b)) => Self::decimal(a - b),
                 (Some(a), "*", Some(b)) => Self::decimal(a * b),
-                // Whether PostgreSQL drops the remainder depends on the types.
-                (Some(a), "/", Some(b)) if postgres && a.fract() == 0.0 && a % b != 0.0 => Constant,
                 (Some(a), "/", Some(b)) => Self::decimal(a / b),
+                (Some(a), "div", Some(b)) => Self::decimal((a / b).trunc()),
+                // Unless both are whole and leave a remainder, the types make no difference.
+                (Some(a), "untyped /", Some(b)) if a.fract() != 0.0 || a % b == 0.0 => {
+                    Self::decimal(a / b)
+                }
                 (Some(a), "%", Some(b)) => Self::decimal(a % b),
                 (Some(a), "&", Some(b)) => Self::decimal((a as i64 & b as i64) as f64),
                 (Some(a), "|", Some(b)) => Self::decimal((a as i64 | b as i64) as f64),
@@ -231,6 +265,9 @@ impl<'a> Value<'a> {
             Number(_) | Text(_) if is_whole => {
                 self.number(postgres).map_or(Constant, |n| Number(n.round()))
             }
+            Text(_) if matches!(to, "numeric" | "decimal" | "real" | "double" | "float8") => {
+                self.number(postgres).map_or(Constant, Number)
+            }
             // The clock.
             Text(text) if matches!(&*text, "now" | "today") => Varying,
             other => other,
@@ -249,7 +286,7 @@ impl<'a> Value<'a> {
             "power", "repeat", "replace", "reverse", "right", "round", "rpad", "rtrim", "sha1", "sha2",
             "sign", "sin", "soundex", "space", "split_part", "sqrt", "starts_with", "strcmp", "strpos",
             "substr", "substring", "to_hex", "translate", "trim", "trunc", "truncate", "ucase", "unhex",
-            "upper", "version",
+            "upper",
         ];
         match (function, &mut arguments[..]) {
             ("coalesce" | "ifnull" | "nvl", _) => {
@@ -260,6 +297,7 @@ impl<'a> Value<'a> {
                 .into_iter()
                 .reduce(|all, part| all.calculate("||", part, postgres))
                 .unwrap_or_default(),
+            ("mod", [a, b]) => std::mem::take(a).calculate("%", std::mem::take(b), postgres),
             ("convert", [value, ..]) => std::mem::take(value),
             ("isnull", [value]) => value.is_same(&Null, postgres),
             ("nullif", [left, right]) => match left.compare(right, Ordering::is_eq, postgres) {
@@ -270,13 +308,15 @@ impl<'a> Value<'a> {
             ("if", [test, yes, no]) => match std::mem::take(test).truth(postgres) {
                 Number(0.0) | Null => std::mem::take(no),
                 Number(_) => std::mem::take(yes),
-                _ if yes == no => std::mem::take(yes),
+                _ if yes.is_surely(no) => std::mem::take(yes),
                 test => Self::unknown([&test, yes, no]),
             },
             (_, [Text(text)]) if PURE.contains(&function) => match function {
                 "lower" => Text(text.to_lowercase().into()),
                 "upper" => Text(text.to_uppercase().into()),
-                "trim" => Text(text.trim_matches(' ').to_owned().into()),
+                "trim" | "btrim" => Text(text.trim_matches(' ').to_owned().into()),
+                "ltrim" => Text(text.trim_start_matches(' ').to_owned().into()),
+                "rtrim" => Text(text.trim_end_matches(' ').to_owned().into()),
                 "length" | "char_length" if text.len() >= LONGEST_TEXT => Constant,
                 "length" if !postgres => Number(text.len() as f64),
                 "length" | "char_length" => Number(text.chars().count() as f64),

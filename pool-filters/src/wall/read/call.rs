@@ -11,12 +11,15 @@ use crate::wall::names::{Name, is_dangerous_function, lower};
 impl Reader<'_, '_, '_> {
     /// A name that the parenthesis at `open` follows. `may_be_type` holds among column definitions.
     pub(super) fn call(&mut self, function: &Name<'_>, open: usize, may_be_type: bool) {
+        /// Grammar that the word lists leave out or count among functions.
+        const GRAMMAR: &[&str] =
+            &["cast", "row", "interval", "operator", "varying", "stdin", "stdout", "against", "of"];
         let sql = self.sql;
         self.judge.function(function, || {
             let is_bare = function.schema.is_none() && sql.before(open).kind == TokenKind::Word;
             may_be_type
                 || is_bare
-                    && (function.object == "cast"
+                    && (sql.before(open).is_any_word(GRAMMAR)
                         || is_syntax_word(&function.object, sql.syntax.dialect))
         });
         let argument = |place| sql.items(open + 1..sql.partner(open)).nth(place).unwrap_or(0..0);

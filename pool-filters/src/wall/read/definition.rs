@@ -5,7 +5,7 @@ use std::ops::Range;
 use pool_core::sql::{TokenKind, object_kind};
 
 use super::Reader;
-use crate::wall::names::is_dangerous_function;
+use crate::wall::names::{Name, is_dangerous_function};
 use crate::wall::outline::Key;
 use crate::wall::policy::Access;
 use crate::wall::{Rule, Verb};
@@ -47,7 +47,8 @@ impl Reader<'_, '_, '_> {
                 {
                     self.judge.schema(sql.name_part(item.start).as_deref());
                 }
-                if verb == Verb::Drop && (!sql.is_postgres || sql.is(end - 1, &["cascade"])) {
+                let drops = verb == Verb::Drop || sql.key_before(kind) == Key::Replace;
+                if drops && (!sql.is_postgres || sql.is(end - 1, &["cascade"])) {
                     self.judge.unnamed_tables("DROP SCHEMA");
                 }
             }
@@ -77,7 +78,7 @@ impl Reader<'_, '_, '_> {
                 self.postgres_assignment(set + 1..stop);
             }
             // An operator, a cast, an aggregate or a new name would call it under another name.
-            if verb == Verb::Alter && sql.is(kind, &["function", "routine"])
+            if sql.is(kind, &["function", "routine"]) && sql.find(kind..end, &["rename"]).is_some()
                 || sql.is(kind, &["operator", "cast", "aggregate"])
             {
                 for function in (kind..end).filter_map(|index| sql.name_part(index)) {
@@ -142,6 +143,11 @@ impl Reader<'_, '_, '_> {
             }
         } else if sql.is(start + 2, &["table", "view"]) {
             self.table(start + 3, Access::Write);
+        } else if sql.is(start + 2, &["column"])
+            && let Some((Name { schema: Some(object), .. }, after)) = sql.name(start + 3)
+        {
+            let schema = if after > start + 6 { sql.name_part(after - 5) } else { None };
+            self.judge.table(&Name { schema, object }, Access::Write);
         }
     }
 

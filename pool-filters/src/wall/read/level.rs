@@ -49,13 +49,15 @@ pub(super) struct Level {
     pub(super) is_exists: bool,
     /// It holds a call's arguments, where no statement starts but a query.
     pub(super) is_arguments: bool,
-    /// It is a query, or stands in one.
+    /// It is a query or a column's `DEFAULT` or `CHECK`, or stands in one.
     pub(super) in_query: bool,
     pub(super) is_recursive: bool,
     /// A `WHERE` that is not always true.
     pub(super) has_filter: bool,
     /// A join's condition that is not always true.
     pub(super) has_join_filter: bool,
+    /// A join other than `LEFT JOIN`, which keeps every row of the first table.
+    pub(super) may_drop_first: bool,
     pub(super) has_limit: bool,
     /// Where its own entries start in the walk's lists.
     pub(super) first_source: usize,
@@ -103,7 +105,7 @@ impl Walk<'_, '_, '_, '_> {
         }
         let targets = &self.targets[level.first_target..];
         let sources = &self.sources[level.first_source..];
-        for Source { table, alias } in sources {
+        for (place, Source { table, alias }) in sources.iter().enumerate() {
             let is_named = |target: &Option<Cow<'_, str>>| {
                 target.as_ref().is_none_or(|target| {
                     target == alias.as_ref().unwrap_or(&table.object) || *target == table.object
@@ -114,6 +116,11 @@ impl Walk<'_, '_, '_, '_> {
                 && (targets.is_empty()
                     || sources.len() > MOST_JOINED
                     || targets.iter().any(is_named));
+            let is_emptied =
+                level.verb == Some(Verb::Delete) && place == 0 && !level.may_drop_first;
+            if written && is_emptied && !level.has_filter {
+                judge.found(Rule::UnconditionalWrite, "");
+            }
             judge.table(table, if written { Access::Write } else { Access::Read });
             if level.verb == Some(Verb::Select)
                 && !level.has_filter
@@ -133,6 +140,7 @@ impl Walk<'_, '_, '_, '_> {
             in_join: false,
             has_filter: false,
             has_join_filter: false,
+            may_drop_first: false,
             ..level
         };
     }
@@ -159,7 +167,8 @@ impl Walk<'_, '_, '_, '_> {
         let (sql, outer) = (self.reader.sql, self.level);
         let previous = sql.before(index);
         let is_type = sql.before(index.wrapping_sub(1)).text == "::"
-            || sql.before(index.wrapping_sub(1)).is_word("as");
+            || sql.before(index.wrapping_sub(1)).is_word("as")
+            || previous.is_word("varying");
         self.level.expects_table = false;
         self.outer.push(self.level);
         self.level = Level {
@@ -169,7 +178,7 @@ impl Walk<'_, '_, '_, '_> {
             within_condition: self.is_in_condition() && !is_type,
             is_exists: previous.is_word("exists"),
             is_arguments: previous.is_any_word(&["substring", "trim", "overlay", "extract"]),
-            in_query: outer.in_query,
+            in_query: outer.in_query || previous.is_any_word(&["default", "check"]),
             first_source: self.sources.len(),
             first_target: self.targets.len(),
             first_cte: self.ctes.len(),
@@ -184,6 +193,7 @@ impl Walk<'_, '_, '_, '_> {
             // Joins in parentheses: the tables are the outer statement's.
             self.end_condition(index);
             outer.has_join_filter |= self.level.has_join_filter;
+            outer.may_drop_first |= self.level.may_drop_first;
         } else {
             self.end_level(index, outer.verb.is_none() && outer.clause == Clause::Other);
         }

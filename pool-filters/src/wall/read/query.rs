@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Reader;
 use super::level::{Clause, Condition, Level, Source};
-use crate::wall::names::{Name, lower};
+use crate::wall::names::Name;
 use crate::wall::outline::Key;
 use crate::wall::policy::Access;
 use crate::wall::{Rule, Verb};
@@ -118,10 +118,13 @@ impl<'a> Walk<'_, '_, '_, 'a> {
         {
             return;
         }
-        // Query builders start conditions with `1 = 1` or `1 = 0`.
+        // Query builders start conditions with `1 = 1`, `1 = 0` or `1 != 1`.
         let is_bit = |index| matches!(sql.at(index).text, "0" | "1");
-        let is_filler =
-            |at: usize| sql.at(at).text == "=" && is_bit(at.wrapping_sub(1)) && is_bit(at + 1);
+        let is_filler = |at: usize| {
+            matches!(sql.at(at).text, "=" | "!=" | "<>")
+                && is_bit(at.wrapping_sub(1))
+                && is_bit(at + 1)
+        };
         if !is_filler(index + 1)
             && !is_filler(index.wrapping_sub(1))
             && !sql.before(index).is_word("escape")
@@ -155,19 +158,8 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             && sql.kind(sql.skip(word + 1, &["not", "materialized"])) == TokenKind::OpenParen
     }
 
-    /// In its own case, since `WITH "Stock"` does not hide the table `stock`.
-    fn exact_name(&self, index: usize) -> Cow<'a, str> {
-        let token = self.reader.sql.at(index);
-        let name = token.name().unwrap_or_default();
-        if self.reader.sql.is_postgres && token.kind == TokenKind::Word {
-            lower(name)
-        } else {
-            name
-        }
-    }
-
     pub(super) fn define_cte(&mut self, name: usize) {
-        let name = self.exact_name(name);
+        let name = self.reader.sql.exact_name(name);
         *self.visible_ctes.entry(name.clone()).or_default() += 1;
         self.ctes.push(name);
     }
@@ -219,6 +211,8 @@ impl<'a> Walk<'_, '_, '_, 'a> {
                 self.enter(Clause::From, index);
                 self.level.in_join =
                     !(sql.is_postgres && sql.before(index).is_any_word(&["cross", "natural"]));
+                let side = index.wrapping_sub(1 + usize::from(sql.before(index).is_word("outer")));
+                self.level.may_drop_first |= !sql.is(side, &["left"]);
                 self.level.has_join_filter |=
                     (1..=3).any(|back| sql.is(index.wrapping_sub(back), &["natural"]));
             }
@@ -385,9 +379,10 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             if self.is_call(index)
                 && let Some((function, _)) = sql.name(index)
             {
-                let may_be_type = self.is_ddl && !self.level.in_query
-                    || sql.before(index).text == "::"
-                    || sql.key_before(index) == Key::As;
+                let may_be_type =
+                    self.is_ddl && !self.level.in_query && !sql.before(index).is_word("default")
+                        || sql.before(index).text == "::"
+                        || sql.key_before(index) == Key::As;
                 self.reader.call(&function, end, may_be_type);
             }
         } else if sql.is_postgres {
@@ -401,7 +396,7 @@ impl<'a> Walk<'_, '_, '_, 'a> {
         end
     }
 
-    /// Whether the name at `index`, which a parenthesis follows, is not an alias or an index's name.
+    /// Whether the name at `index`, which a parenthesis follows, names no alias, index or table.
     fn is_call(&self, index: usize) -> bool {
         let (sql, level) = (self.reader.sql, &self.level);
         let is_alias = level.clause == Clause::From
@@ -414,7 +409,8 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             && sql
                 .before(index)
                 .is_any_word(&["key", "index", "unique", "fulltext", "spatial", "exists"]);
-        !is_alias && !is_index && level.clause != Clause::With
+        let is_table = sql.key_before(index) == Key::Table || sql.before(index).is_word("copy");
+        !is_alias && !is_index && !is_table && level.clause != Clause::With
     }
 
     /// What stands where a table can.
@@ -441,7 +437,7 @@ impl<'a> Walk<'_, '_, '_, 'a> {
         }
         let is_cte = table.schema.is_none()
             && !self.ctes.is_empty()
-            && self.visible_ctes.get(&self.exact_name(index)).is_some_and(|&count| count > 0);
+            && self.visible_ctes.get(&sql.exact_name(index)).is_some_and(|&count| count > 0);
         if !is_cte && (sql.is_postgres || !sql.is(index, &["dual"])) {
             let alias = if sql.is_postgres { None } else { self.alias(end) };
             self.sources.push(Source { table, alias });

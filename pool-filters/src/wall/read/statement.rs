@@ -72,6 +72,12 @@ impl Reader<'_, '_, '_> {
                     if options { sql.after(start + 1)..end } else { rest },
                     Access::Mention,
                 );
+                // They hold no expressions, and `UPDATE HISTOGRAM` is no write.
+                if sql.is_postgres
+                    || sql.is(sql.skip(start + 1, &["local", "no_write_to_binlog"]), &["table"])
+                {
+                    return self.judge.verb(Verb::Other);
+                }
                 Verb::Other
             }
             "lock" => {
@@ -108,6 +114,10 @@ impl Reader<'_, '_, '_> {
                     self.execute(rest);
                 } else if sql.is(start + 1, &["immediate"]) && start + 2 < end {
                     self.execute(start + 2..end);
+                } else {
+                    // The statement's name is no function's.
+                    self.judge.verb(Verb::Session);
+                    return self.walk_rest(start + 2..end, Verb::Session);
                 }
                 Verb::Session
             }

@@ -52,8 +52,11 @@ impl Walk<'_, '_, '_, '_> {
                 }
                 Key::Delete => {
                     self.start_verb(Verb::Delete, index);
-                    // MariaDB's `DELETE HISTORY FROM`.
-                    if sql.key(next) != Key::From && !sql.is(next, &["history"]) {
+                    // MariaDB's `DELETE HISTORY FROM t BEFORE ..`.
+                    if sql.is(next, &["history"]) {
+                        self.level.has_filter =
+                            sql.name(next + 2).is_some_and(|(_, end)| sql.is(end, &["before"]));
+                    } else if sql.key(next) != Key::From {
                         self.enter(Clause::Targets, index);
                         self.list_item(next);
                     }
