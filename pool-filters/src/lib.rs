@@ -3,6 +3,13 @@
 //! Turn them on through the driver crate, as in `pool-postgres = { features = ["log"] }`. A filter
 //! whose feature is on joins every pool that leaves the `filters` setting unset. They use only what
 //! [`pool_core::filter`] offers to any crate.
+//!
+//! ```
+//! let config = pool_core::Config::new("postgres://app@localhost/shop")
+//!     .filters("stat,wall")
+//!     .filter_setting("stat", "slow_threshold", "500ms")
+//!     .filter_setting("wall", "mode", "audit");
+//! ```
 
 #[cfg(feature = "bulkhead")]
 pub mod bulkhead;

@@ -17,6 +17,16 @@
 //!
 //! The query methods have mysql_async's names and use its [`Row`], [`Params`] and
 //! [`FromRow`](prelude::FromRow). Every statement passes the pool's filters and is held to its limits.
+//!
+//! # Features
+//!
+//! | Feature | Effect |
+//! |---|---|
+//! | `tls` (default) | TLS, with rustls |
+//! | `stat`, `wall`, `log`, `trace`, `metrics`, `bulkhead` | Turns that built-in filter on |
+//! | `chrono`, `time`, `rust_decimal`, `bigdecimal` | mysql_async's conversions for that crate |
+//! | `derive` | `#[derive(FromRow, FromValue)]`, each with `#[mysql(crate_name = "pool_mysql")]` |
+//! | `refinery` | refinery's `run_async` accepts [`Connection::raw`] |
 
 // Named so that they are linked, and their registrations with them.
 #[cfg(feature = "filters")]
@@ -25,6 +35,8 @@ use pool_sorters as _;
 
 mod connection;
 mod error;
+#[cfg(feature = "refinery")]
+mod migrate;
 mod pool;
 mod queryable;
 mod result;
@@ -34,6 +46,8 @@ mod statement;
 mod transaction;
 
 pub use mysql_async::{self, Column, IsolationLevel, Params, Row, TxOpts, Value, params};
+// The code that `#[derive(FromRow)]` and `#[derive(FromValue)]` write names these at a crate's root.
+pub use mysql_async::{Deserialized, FromRowError, FromValueError, Serialized};
 pub use pool_core::{Config, Error, ErrorKind, Limits, Result};
 
 pub use self::connection::{Connection, RawConn};

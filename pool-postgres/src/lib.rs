@@ -18,6 +18,17 @@
 //!
 //! The query methods have tokio-postgres's names and use its [`Row`] and [`types`]. Every statement
 //! is prepared once for each connection, passes the pool's filters, and is held to its limits.
+//!
+//! # Features
+//!
+//! | Feature | Effect |
+//! |---|---|
+//! | `tls` (default) | TLS, with rustls |
+//! | `stat`, `wall`, `log`, `trace`, `metrics`, `bulkhead` | Turns that built-in filter on |
+//! | `with-chrono-0_4`, `with-time-0_3`, `with-uuid-1`, `with-serde_json-1`, `array-impls` | tokio-postgres's conversions |
+//!
+//! For its other conversions and `#[derive(ToSql, FromSql)]`, depend on `postgres-types` 0.2 with
+//! the features that you need.
 
 // Named so that they are linked, and their registrations with them.
 #[cfg(feature = "filters")]

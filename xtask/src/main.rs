@@ -1,6 +1,7 @@
 //! The project's commands, run as `cargo xtask <command>`.
 
 mod cargo;
+mod package;
 mod servers;
 mod test;
 
@@ -18,6 +19,8 @@ enum Command {
     Test,
     /// Keep the test servers running until Ctrl-C, for `cargo test` to use
     Servers,
+    /// Use the packaged crates from outside the checkout, and build each feature alone
+    Package,
     /// Measure the pool beside its peers
     #[command(disable_help_flag = true)]
     Bench(cargo::Forwarded),
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => args.pass_to("--package pool-demo"),
         Command::Test => test::run(),
         Command::Servers => servers::run(),
+        Command::Package => package::run(),
         // The memory figures come from a second program, which `cargo run` alone would not build.
         Command::Bench(args) => {
             cargo::run(&mut cargo::cargo("build --release --package pool-bench"))

@@ -1,0 +1,5 @@
+//! `embed_migrations!` does not notice a new file by itself.
+
+fn main() {
+    println!("cargo::rerun-if-changed=migrations");
+}

@@ -1,0 +1,37 @@
+//! From the pool's errors to HTTP statuses.
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use pool_postgres::{Error, ErrorKind};
+
+pub(crate) enum Failure {
+    Request(StatusCode, &'static str),
+    Database(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Database(error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let error = match self {
+            Self::Request(status, reason) => return (status, reason).into_response(),
+            Self::Database(error) => error,
+        };
+        // `Display` has the server's text, which may echo a customer's data.
+        tracing::error!("{}", error.redacted());
+        match error.kind() {
+            _ if error.may_have_committed() => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "check for the order before you try again")
+            }
+            ErrorKind::PoolTimeout | ErrorKind::QueueFull | ErrorKind::Connect => {
+                (StatusCode::SERVICE_UNAVAILABLE, "try again later")
+            }
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, "database error"),
+        }
+        .into_response()
+    }
+}
