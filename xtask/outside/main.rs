@@ -33,6 +33,7 @@ struct Sale {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
+    pool_console::Console::new().token("a token for this run alone").serve(0).await?;
     postgres(&env::var("POSTGRES_URL")?).await?;
     mysql(&env::var("MYSQL_URL")?).await?;
     println!("queries, conversions and filters work on both drivers");

@@ -12,6 +12,7 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
 use futures_util::TryStreamExt;
+use pool_console::{Console, RouteLayer};
 use pool_mysql::prelude::*;
 use pool_mysql::{Error, ErrorKind, Limits, Pool};
 use serde::{Deserialize, Serialize};
@@ -44,10 +45,14 @@ async fn main() -> anyhow::Result<()> {
         embedded::migrations::runner().run_async(&mut pool.get().await?.raw().await?).await?;
     tracing::info!("applied {} migrations", report.applied_migrations().len());
 
-    let app = Router::new()
+    let mut app = Router::new()
         .route("/orders", get(export).post(place))
         .route("/orders/{id}", get(show))
-        .route("/health", get(health));
+        .route("/health", get(health))
+        .layer(RouteLayer::new());
+    if let Ok(token) = settings.get_string("console_token") {
+        app = app.nest("/admin/pools", Console::new().token(token).router());
+    }
 
     let mut terminate = signal(SignalKind::terminate())?;
     let stop = async move {

@@ -16,6 +16,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
+use pool_console::{Console, RouteLayer};
 use pool_postgres::{Config, Pool};
 use serde::Deserialize;
 use tokio::net::TcpListener;
@@ -30,6 +31,7 @@ mod embedded {
 #[serde(deny_unknown_fields)]
 struct Settings {
     listen: SocketAddr,
+    console_token: Option<String>,
     db: Config,
 }
 
@@ -50,10 +52,14 @@ async fn main() -> anyhow::Result<()> {
     let pool = Pool::connect(settings.db).await?;
     migrate(&pool).await?;
 
-    let app = Router::new()
+    let mut app = Router::new()
         .route("/orders", get(orders::export).post(orders::place))
         .route("/orders/{id}", get(orders::show))
-        .route("/health", get(health));
+        .route("/health", get(health))
+        .layer(RouteLayer::new());
+    if let Some(token) = settings.console_token {
+        app = app.nest("/admin/pools", Console::new().token(token).router());
+    }
 
     let stop = stop_signal()?;
     let listener = TcpListener::bind(settings.listen).await?;

@@ -43,6 +43,7 @@ async fn a_migration_that_fails_midway_is_rolled_back_and_not_recorded(flavor: F
 
 on_mysql_family!(
     orders_are_placed_or_rolled_back_and_exported,
+    the_console_shows_the_pool_to_those_with_the_token,
     a_second_instance_finds_the_migrations_applied,
     a_full_pool_answers_503_and_shutdown_finishes_the_open_request,
     a_migration_that_fails_midway_is_rolled_back_and_not_recorded,

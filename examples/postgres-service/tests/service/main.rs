@@ -19,6 +19,7 @@ async fn lock_products(db: &TestDb) -> (Connection, Pool) {
 
 on_postgres!(
     orders_are_placed_or_rolled_back_and_exported,
+    the_console_shows_the_pool_to_those_with_the_token,
     a_second_instance_finds_the_migrations_applied,
     a_full_pool_answers_503_and_shutdown_finishes_the_open_request,
 );

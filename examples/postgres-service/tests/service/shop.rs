@@ -99,6 +99,25 @@ pub(crate) async fn orders_are_placed_or_rolled_back_and_exported(flavor: Flavor
     assert_eq!(exported, [expected, parse(&last)]);
 }
 
+pub(crate) async fn the_console_shows_the_pool_to_those_with_the_token(flavor: Flavor) {
+    let db = TestDb::new(flavor).await;
+    let token = "a-token-for-this-test-alone";
+    let service = Service::start(
+        Service::command(&db).env("SHOP__CONSOLE_TOKEN", token).env("SHOP__DB__NAME", "tea-shop"),
+    );
+    let (shop, bearer) = (&service.client, format!("Bearer {token}"));
+    let console = |page| {
+        shop.send("GET", &format!("/admin/pools/api/{page}"), ("authorization", &bearer), "").1
+    };
+    assert_eq!(shop.get("/admin/pools/api/pools").0, 401);
+    assert!(console("pools").contains("tea-shop"));
+    if cfg!(feature = "filters") {
+        assert_eq!(shop.order("tea", 1).0, 201);
+        eventually("the route shows", || async { console("routes").contains("POST /orders") })
+            .await;
+    }
+}
+
 pub(crate) async fn a_second_instance_finds_the_migrations_applied(flavor: Flavor) {
     let db = TestDb::new(flavor).await;
     let first = Service::start(&mut Service::command(&db));
