@@ -35,12 +35,20 @@ impl Pool {
     }
 
     /// Changes the statement limits that `limits` sets, for the statements that start from now on.
+    /// A `transaction_query_timeout` stays unless it is set anew, or `limits` is [`Limits::off`].
     pub fn set_limits(&self, limits: Limits) -> Result<()> {
         let shared = self.running()?;
         let mut config = shared.config();
         // Under the lock, so that two changes at once both hold.
         let _desk = shared.desk();
-        limits.over(shared.limits.load()).write_to(&mut config);
+        let before = shared.limits.load();
+        let mut after = limits.over(before);
+        // A borrow's `query_timeout` displaces this one, but a setting must not vanish unasked.
+        if limits != Limits::off() {
+            after.transaction_query_timeout =
+                limits.transaction_query_timeout.or(before.transaction_query_timeout);
+        }
+        after.write_to(&mut config);
         config.check_no_limit_is_zero()?;
         shared.limits.store(Limits::of(&config));
         Ok(())

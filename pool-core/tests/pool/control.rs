@@ -61,6 +61,15 @@ async fn new_limits_hold_for_the_next_statement_and_leave_the_others_alone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_query_timeout_leaves_a_set_transaction_query_timeout_alone() {
+    let (_server, pool) = start(|config| config.transaction_query_timeout(secs(5))).await;
+    pool.set_limits(Limits::new().query_timeout(secs(60))).unwrap();
+    assert_eq!(pool.config().transaction_query_timeout, Some(Some(secs(5))));
+    pool.set_limits(Limits::off()).unwrap();
+    assert_eq!(pool.config().transaction_query_timeout, None);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_max_wait_holds_for_the_borrows_that_start_after_it() {
     let (_server, pool) = start(|config| config.max_active(1)).await;
     let _held = pool.get().await.unwrap();
