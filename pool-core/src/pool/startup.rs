@@ -36,6 +36,8 @@ pub(super) struct Startup {
     epoch: Instant,
     logins: Arc<LoginRecord>,
     pub(super) closed: bool,
+    /// Rings when `closed` is set.
+    closing: watch::Sender<()>,
 }
 
 impl Default for Startup {
@@ -47,6 +49,7 @@ impl Default for Startup {
             epoch: Instant::now(),
             logins: Arc::default(),
             closed: false,
+            closing: watch::Sender::new(()),
         }
     }
 }
@@ -74,8 +77,9 @@ impl Handle {
     /// Starts the pool, or joins the attempt under way. That runs in a task of its own, so a caller
     /// that gives up does not abort it.
     pub(super) async fn start(self: &Arc<Self>, prove_login: bool) -> Result<&Arc<Shared>> {
+        let mut has_begun_one = false;
         loop {
-            let mut attempt = {
+            let (mut attempt, mut closing) = {
                 let mut startup = self.startup.lock();
                 if startup.closed {
                     return Err(closed_error(&self.name));
@@ -83,12 +87,26 @@ impl Handle {
                 if let Some(shared) = self.started.get() {
                     return Ok(shared);
                 }
-                match startup.attempt_under_way() {
-                    Some(attempt) => attempt,
-                    None => self.begin_attempt(&mut startup, prove_login)?,
-                }
+                let attempt = match startup.attempt_under_way() {
+                    Some(attempt) if !has_begun_one => attempt,
+                    // Another caller's attempt may have ended with that caller's runtime. If this
+                    // one's own has ended without a word, so would the next.
+                    _ if std::mem::replace(&mut has_begun_one, true) => {
+                        let error = Error::config(format!(
+                            "{} did not start: its start-up panicked, or the runtime is shutting down",
+                            self.name
+                        ));
+                        return Err(startup.last_failure.insert(error).clone());
+                    }
+                    _ => self.begin_attempt(&mut startup, prove_login)?,
+                };
+                (attempt, startup.closing.subscribe())
             };
-            while attempt.changed().await.is_ok() {}
+            tokio::select! {
+                biased;
+                _ = closing.changed() => continue,
+                () = until_over(&mut attempt) => {}
+            }
             if let Some(error) = attempt.borrow().clone() {
                 return Err(error);
             }
@@ -154,12 +172,17 @@ impl Handle {
         let attempt = {
             let mut startup = self.startup.lock();
             startup.closed = true;
+            startup.closing.send_replace(());
             startup.attempt_under_way()
         };
         if let Some(mut attempt) = attempt.filter(|_| self.started.get().is_none()) {
-            within(limit, async { while attempt.changed().await.is_ok() {} }).await;
+            within(limit, until_over(&mut attempt)).await;
         }
     }
+}
+
+async fn until_over(attempt: &mut watch::Receiver<Option<Error>>) {
+    while attempt.changed().await.is_ok() {}
 }
 
 /// Finds without I/O what start-up is sure to refuse.

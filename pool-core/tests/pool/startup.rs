@@ -180,3 +180,33 @@ fn a_pool_outlives_its_first_runtime() {
         assert_eq!(runtime.block_on(pool.get()).unwrap().session(), session);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn closing_fails_those_who_wait_for_the_start_at_once() {
+    let server = Server::new();
+    server.once(Step::Connect, Act::take(secs(5)));
+    let pool = Pool::lazy(server.config().initial_size(1)).unwrap();
+    let borrower = spawn_borrower(&pool).await;
+    let ((result, took), _) = tokio::join!(timed(borrower), pool.close());
+    assert_fails(result.unwrap(), ErrorKind::Closed, &["closed"]);
+    assert_eq!(took, Duration::ZERO);
+}
+
+#[test]
+fn a_start_that_panics_is_an_error_and_is_not_repeated() {
+    let (server, journal) = (Server::new(), Journal::default());
+    let config = server.config().filter("a", journal.spy("a"));
+    // Without timers, tokio panics at the first deadline.
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let repeated = async {
+        while journal.count("init") < 2 {
+            tokio::task::yield_now().await;
+        }
+    };
+    runtime.block_on(async {
+        tokio::select! {
+            result = Pool::connect(config) => assert_fails(result, ErrorKind::Config, &["panicked"]),
+            () = repeated => panic!("the start was tried again"),
+        }
+    });
+}
