@@ -155,7 +155,7 @@ impl DbType {
     ///
     /// # Errors
     /// Names the driver crate to use instead, or says that there is none.
-    pub fn check_protocol(self, protocol: Protocol) -> Result<(), UrlError> {
+    pub(crate) fn check_protocol(self, protocol: Protocol) -> Result<(), UrlError> {
         match self.protocol {
             Some(own) if own == protocol => Ok(()),
             Some(own) => refuse!(

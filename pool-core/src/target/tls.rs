@@ -26,7 +26,7 @@ pub enum TlsMode {
 
 impl TlsMode {
     /// Whether plain text is ruled out.
-    pub fn is_required(self) -> bool {
+    pub(crate) fn is_required(self) -> bool {
         self >= Self::Require
     }
 }
