@@ -22,7 +22,7 @@ impl Transaction<'_> {
         self.0.commit().await
     }
 
-    /// Rolls back, and waits for that.
+    /// Rolls back, and waits for that. It is an error if one of the statements has committed.
     pub async fn rollback(self) -> Result<()> {
         self.0.rollback().await
     }

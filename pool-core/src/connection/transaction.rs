@@ -1,10 +1,10 @@
 //! The transaction and savepoint scopes behind each driver's `Transaction`.
 
-use super::transaction_tracker::Doom;
+use super::transaction_tracker::{Doom, End, already_in_transaction};
 use super::{Call, Lease};
 use crate::filter::StatementKind;
 use crate::sql::quote_identifier;
-use crate::{Error, Limits, Result};
+use crate::{Limits, Result};
 
 /// An open transaction or savepoint. If it is dropped, a pool task rolls it back at once.
 #[derive(Debug)]
@@ -22,9 +22,7 @@ impl<'a> Transaction<'a> {
     /// and end it.
     pub async fn begin(lease: &'a Lease, sql: &str, limits: Option<Limits>) -> Result<Self> {
         if lease.in_transaction().await? {
-            return Err(Error::refused(
-                "this connection is in a transaction already: commit it or roll it back first",
-            ));
+            return Err(already_in_transaction());
         }
         {
             let transaction = &mut lease.connection.activity.lock().transaction;
@@ -61,7 +59,7 @@ impl<'a> Transaction<'a> {
 
     /// Commits, or releases the savepoint. If that fails, it is rolled back.
     pub async fn commit(mut self) -> Result<()> {
-        if self.ended_by_a_statement().await? != Some(true) {
+        if !matches!(self.doom().await?, Some(Doom::Ended(End::Committed))) {
             match &self.savepoint {
                 Some(name) => self.run(&format!("RELEASE SAVEPOINT {name}")).await?,
                 None => self.run("COMMIT").await?,
@@ -71,15 +69,19 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// Rolls back.
+    /// Rolls back. It is an error if one of the statements has committed, or may have.
     pub async fn rollback(mut self) -> Result<()> {
-        match (self.ended_by_a_statement().await?, &self.savepoint) {
-            (Some(true), _) => return Err(Doom::Ended { committed: true }.error()),
-            (Some(false), _) => {}
-            (None, None) => self.run("ROLLBACK").await?,
+        match (self.doom().await?, &self.savepoint) {
+            (Some(Doom::Ended(End::RolledBack)), _) => {}
+            (Some(doom @ Doom::Ended(_)), _) => return Err(doom.error()),
+            // MySQL commits before it runs DDL, even DDL that then fails.
+            (Some(Doom::Failed(cause)), _) if cause.may_have_committed() => {
+                return Err(Doom::Failed(cause).error());
+            }
+            (_, None) => self.run("ROLLBACK").await?,
             // The server has rolled back everything; the outer scope finds that out for itself.
-            (None, Some(_)) if !self.lease.connection.session.state().in_transaction => {}
-            (None, Some(name)) => {
+            (_, Some(_)) if !self.lease.connection.session.state().in_transaction => {}
+            (_, Some(name)) => {
                 self.run(&format!("ROLLBACK TO SAVEPOINT {name}")).await?;
                 self.run(&format!("RELEASE SAVEPOINT {name}")).await?;
             }
@@ -88,14 +90,11 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// If one of its own statements has ended the transaction, whether that committed it.
-    async fn ended_by_a_statement(&self) -> Result<Option<bool>> {
+    /// Why the transaction cannot go on, once any recovery is over.
+    async fn doom(&self) -> Result<Option<Doom>> {
         let connection = &self.lease.connection;
         connection.recovered().await?;
-        Ok(match connection.activity.lock().transaction.doom {
-            Some(Doom::Ended { committed }) => Some(committed),
-            _ => None,
-        })
+        Ok(connection.activity.lock().transaction.doom.clone())
     }
 
     async fn run(&self, sql: &str) -> Result<()> {

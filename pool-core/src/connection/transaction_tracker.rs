@@ -23,7 +23,36 @@ pub(super) enum Doom {
     /// An error ended it, or kept a savepoint from being rolled back.
     Failed(Error),
     /// A statement ended it behind its `Transaction` value's back.
-    Ended { committed: bool },
+    Ended(End),
+}
+
+/// Which way a statement ended a transaction. The server says only that it is over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    Committed,
+    RolledBack,
+    Unknown,
+}
+
+impl End {
+    fn of(effects: &Effects, fate: Fate<'_>) -> Self {
+        let rolls_back = has_rollback(effects);
+        // A procedure, whose handler may roll back and report success.
+        let is_opaque = effects.dirties_session && effects.changes_parsing && !effects.only_session;
+        match fate {
+            Fate::Succeeded if !effects.may_commit && rolls_back => Self::RolledBack,
+            Fate::Succeeded if effects.may_commit && !rolls_back && !is_opaque => Self::Committed,
+            Fate::Failed(error) if !effects.may_commit || !error.may_have_committed() => {
+                Self::RolledBack
+            }
+            Fate::Abandoned if !effects.may_commit => Self::RolledBack,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+pub(super) fn has_rollback(effects: &Effects) -> bool {
+    [effects.first_control, effects.last_control].contains(&Some(Control::Rollback))
 }
 
 impl Doom {
@@ -41,15 +70,25 @@ impl Doom {
                     .context(aborted, "an earlier error ended the transaction")
                     .with_unknown_outcome(unknown)
             }
-            Self::Ended { committed: true } => Error::refused(
+            Self::Ended(End::Committed) => Error::refused(
                 "an earlier statement committed this transaction (on MySQL, DDL does): \
                  run what follows outside it, or in a new one",
             ),
-            Self::Ended { committed: false } => {
+            Self::Ended(End::RolledBack) => {
                 Error::new(aborted, "an earlier statement rolled this transaction back")
             }
+            Self::Ended(End::Unknown) => Error::new(
+                aborted,
+                "an earlier statement ended this transaction, and the server does not say whether it committed",
+            )
+            .with_unknown_outcome(true),
         }
     }
+}
+
+#[cold]
+pub(super) fn already_in_transaction() -> Error {
+    Error::refused("this connection is in a transaction already: commit it or roll it back first")
 }
 
 /// What became of a statement.
@@ -80,10 +119,17 @@ impl TransactionTracker {
         self.open.is_none() && self.doom.is_none() && !self.scoped
     }
 
-    /// Lets a doomed transaction run nothing but its rollback.
+    /// Lets a doomed transaction run nothing but its rollback, and a scoped one begin no other.
     #[inline]
     pub(super) fn admit(&self, effects: &Effects) -> Result<()> {
-        let Some(doom) = &self.doom else { return Ok(()) };
+        let Some(doom) = &self.doom else {
+            // The server would go on reporting an open transaction, which would be another one.
+            let begins_anew = self.scoped
+                && self.open.is_some()
+                && (effects.leaves_transaction_open
+                    || effects.first_control == Some(Control::Begin));
+            return if begins_anew { Err(already_in_transaction()) } else { Ok(()) };
+        };
         match effects.first_control {
             Some(Control::Rollback) => Ok(()),
             Some(Control::RollbackTo) if self.open.is_some() => Ok(()),
@@ -104,14 +150,14 @@ impl TransactionTracker {
         let Effects { first_control, last_control, .. } = *seen.effects;
         let meant_to_end = matches!(last_control, Some(Control::Commit | Control::Rollback));
         let ended = self.open.is_some() && !seen.in_transaction;
-        let committed =
-            matches!(seen.fate, Fate::Succeeded) && last_control != Some(Control::Rollback);
+        let succeeded = matches!(seen.fate, Fate::Succeeded);
 
         self.doom = match seen.fate {
-            _ if ended && self.scoped && (meant_to_end || committed) => {
-                Some(Doom::Ended { committed })
+            _ if ended && self.scoped && (meant_to_end || succeeded) => {
+                Some(Doom::Ended(End::of(seen.effects, seen.fate)))
             }
             _ if ended && meant_to_end => None,
+            Fate::Abandoned if ended && seen.effects.may_commit => Some(Doom::Ended(End::Unknown)),
             Fate::Abandoned if ended || seen.in_transaction => Some(Doom::Interrupted),
             Fate::Failed(error) if ended => Some(Doom::Failed(error.clone())),
             Fate::Succeeded if first_control == Some(Control::RollbackTo) => None,
@@ -125,6 +171,7 @@ impl TransactionTracker {
         };
 
         if ended {
+            let committed = succeeded && last_control != Some(Control::Rollback);
             let step =
                 if committed { TransactionStep::Committed } else { TransactionStep::RolledBack };
             return self.close(step, seen.connection, seen.now);

@@ -23,7 +23,10 @@ const LONGEST_BODY: usize = 4096;
 #[derive(Default)]
 pub(crate) struct Seen {
     pub(crate) in_transaction: AtomicBool,
+    /// Set only by a request's first statement, so that a later COMMIT in the text cannot hide it.
     pub(crate) rolled_back: AtomicBool,
+    /// A statement of the current request has completed.
+    mid_request: AtomicBool,
     pub(crate) backslash_escapes: AtomicBool,
     /// The process id that the server, or a proxy in its place, gave at login.
     pub(crate) process_id: AtomicI32,
@@ -80,9 +83,13 @@ impl Seen {
         match (kind, body) {
             (b'Z', [status]) => {
                 self.in_transaction.store(*status != b'I', Relaxed);
+                self.mid_request.store(false, Relaxed);
                 self.stop_failing();
             }
-            (b'C', tag) => self.note_tag(tag),
+            (b'C', tag) => {
+                self.note_tag(tag);
+                self.mid_request.store(true, Relaxed);
+            }
             (b'E', _) => {
                 *self.last_error.lock() = Some(body.to_vec());
                 self.failing.store(true, Relaxed);
@@ -101,9 +108,10 @@ impl Seen {
     }
 
     fn note_tag(&self, tag: &[u8]) {
+        let is_first = !self.mid_request.load(Relaxed);
         match tag {
-            b"ROLLBACK\0" => self.rolled_back.store(true, Relaxed),
-            b"COMMIT\0" | b"PREPARE TRANSACTION\0" | b"COMMIT PREPARED\0" => {
+            b"ROLLBACK\0" if is_first => self.rolled_back.store(true, Relaxed),
+            b"COMMIT\0" | b"PREPARE TRANSACTION\0" | b"COMMIT PREPARED\0" if is_first => {
                 self.rolled_back.store(false, Relaxed)
             }
             b"DISCARD ALL\0" | b"DEALLOCATE ALL\0" => {

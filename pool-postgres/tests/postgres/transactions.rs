@@ -10,6 +10,8 @@ on_postgres!(
     savepoints_nest_and_recover_from_errors,
     a_commit_that_did_not_commit_is_an_error,
     a_transaction_ended_by_its_own_statement_runs_nothing_more,
+    a_transaction_refuses_to_be_swapped_for_another,
+    a_later_commit_in_the_same_text_does_not_hide_one_that_rolled_back,
 );
 
 async fn insert(client: &impl GenericClient, id: i32) -> pool_postgres::Result<u64> {
@@ -121,4 +123,39 @@ async fn a_transaction_ended_by_its_own_statement_runs_nothing_more(flavor: Flav
     assert_eq!(conn.transaction().await.unwrap_err().kind(), ErrorKind::Refused);
     drop(conn);
     assert_eq!(ids(&pool).await, [0; 0]);
+}
+
+async fn a_transaction_refuses_to_be_swapped_for_another(flavor: Flavor) {
+    let (_db, pool) = setup(flavor).await;
+    let mut conn = pool.get().await.unwrap();
+    let tx = conn.transaction().await.unwrap();
+    insert(&tx, 1).await.unwrap();
+    for sql in ["ROLLBACK AND CHAIN", "SELECT 1; ROLLBACK; BEGIN", "COMMIT AND CHAIN"] {
+        assert_eq!(tx.batch_execute(sql).await.expect_err(sql).kind(), ErrorKind::Refused);
+    }
+    tx.commit().await.unwrap();
+
+    let tx = conn.transaction().await.unwrap();
+    insert(&tx, 2).await.unwrap();
+    tx.batch_execute("ROLLBACK; BEGIN; COMMIT").await.unwrap();
+    tx.commit().await.unwrap_err();
+
+    conn.batch_execute("BEGIN; INSERT INTO items VALUES (3); COMMIT AND CHAIN").await.unwrap();
+    drop(conn);
+    assert_eq!(ids(&pool).await, [1, 3]);
+}
+
+async fn a_later_commit_in_the_same_text_does_not_hide_one_that_rolled_back(flavor: Flavor) {
+    let (_db, pool) = setup(flavor).await;
+    let conn = pool.get().await.unwrap();
+    conn.batch_execute("BEGIN; INSERT INTO items VALUES (1)").await.unwrap();
+    insert(&conn, 1).await.unwrap_err();
+    let sql = "COMMIT; BEGIN; INSERT INTO items VALUES (2); COMMIT";
+    let error = conn.batch_execute(sql).await.unwrap_err();
+    assert_eq!((error.kind(), error.may_have_committed()), (ErrorKind::TransactionAborted, true));
+
+    conn.batch_execute("ROLLBACK; BEGIN; INSERT INTO items VALUES (3)").await.unwrap();
+    conn.batch_execute("COMMIT; BEGIN; ROLLBACK; BEGIN").await.unwrap();
+    drop(conn);
+    assert_eq!(ids(&pool).await, [2, 3]);
 }

@@ -9,7 +9,7 @@ use crate::connection::Connection;
 use crate::connection::activity::{Activity, is_commit};
 use crate::connection::lease::misleading;
 use crate::connection::recovery::Abandoned;
-use crate::connection::transaction_tracker::{Fate, Observation};
+use crate::connection::transaction_tracker::{Fate, Observation, has_rollback};
 use crate::filter::{Ending, Facts, StatementKind};
 use crate::pool::Goodbye;
 use crate::sorter::Verdict;
@@ -21,8 +21,11 @@ impl Run {
     fn could_commit(&self) -> bool {
         let effects = self.sql().effects();
         self.facts.kind != StatementKind::Prepare
-            && !effects.read_only
-            && (effects.may_commit || !self.in_transaction())
+            && match self.in_transaction() {
+                // What follows a ROLLBACK in the same text commits by itself.
+                true => effects.may_commit || !effects.read_only && has_rollback(effects),
+                false => !effects.read_only,
+            }
     }
 
     /// Whether a part could have committed although the server reported an error.
@@ -70,14 +73,14 @@ impl Run {
         let state = self.connection().session.state();
         let effects = *self.sql().effects();
         let runs = self.facts.kind != StatementKind::Prepare;
-        let commits = effects.last_control == Some(Control::Commit)
-            || effects.first_control == Some(Control::Commit)
-                && effects.last_control == Some(Control::Begin);
+        // In an aborted transaction, a text that starts with anything else fails outright.
+        let commits = effects.first_control == Some(Control::Commit);
         let mut result = match result {
             Ok(_) if runs && commits && state.rolled_back => Err(Error::new(
                 ErrorKind::TransactionAborted,
                 "the server rolled the transaction back instead of committing it, because one of its statements had failed",
-            )),
+            )
+            .with_unknown_outcome(effects.statements > 1)),
             Ok(rows) => Ok(rows),
             Err(error) => Err(self.sort(error)),
         };
@@ -97,8 +100,11 @@ impl Run {
                 _ => lost,
             }
             .with_unknown_outcome(self.could_commit()));
-        } else if runs {
-            self.facts.note_effects(&mut activity);
+        } else if runs || result.is_err() && self.in_transaction() {
+            // A prepare runs nothing, but on MySQL it can lose a deadlock, and the transaction too.
+            if runs {
+                self.facts.note_effects(&mut activity);
+            }
             let fate = result.as_ref().map_or_else(Fate::Failed, |_| Fate::Succeeded);
             let seen = Observation {
                 effects: &effects,
@@ -110,10 +116,9 @@ impl Run {
             let Activity { transaction, ids, .. } = &mut *activity;
             event = transaction.observe(&seen, ids);
             if self.one_shot && state.in_transaction && !transaction.scoped && result.is_ok() {
-                result = Err(misleading(
-                    &self.facts.sql,
-                    "left a transaction open, which was rolled back",
-                ));
+                let problem = "left a transaction open, which was rolled back";
+                let error = misleading(&self.facts.sql, problem);
+                result = Err(error.with_unknown_outcome(self.could_commit_in_part()));
             }
             if !matches!(&result, Err(error) if error.kind() == ErrorKind::Mismatch) {
                 connection.heard_at.set(now);
