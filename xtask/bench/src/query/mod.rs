@@ -1,5 +1,6 @@
 //! Statements on real servers, over loopback.
 
+mod both;
 mod mysql;
 mod postgres;
 
@@ -8,7 +9,7 @@ use std::pin::pin;
 use anyhow::{Result, ensure};
 use futures_util::{Stream, TryStreamExt};
 use pool_core::Config;
-use pool_testkit::{Flavor, Server, TestDb};
+use pool_testkit::{Authority, Flavor, Server, TestDb};
 use tokio::sync::OnceCell;
 
 use crate::harness::{Bench, Role, Target, target};
@@ -21,11 +22,12 @@ const BATCH_ROWS: u32 = 2_000;
 const BIG_SCAN: &str = "SELECT a.id, a.name FROM accounts a, accounts b WHERE b.id < 100";
 
 pub(crate) fn run(bench: &mut Bench<'_>, flavor: Flavor) -> Result<()> {
-    let database = Database { flavor, db: OnceCell::new() };
+    let database = Database::new(flavor);
     match flavor {
         Flavor::Postgres => postgres::run(bench, &database),
         Flavor::MySql | Flavor::MariaDb => mysql::run(bench, &database),
-    }
+    }?;
+    both::run(bench, &database)
 }
 
 fn account(key: u32) -> i32 {
@@ -56,10 +58,15 @@ fn only_compared() -> [Target; 3] {
 /// A server of its own, started for the first case that needs it.
 struct Database {
     flavor: Flavor,
+    offers_tls: bool,
     db: OnceCell<TestDb>,
 }
 
 impl Database {
+    fn new(flavor: Flavor) -> Self {
+        Self { flavor, offers_tls: false, db: OnceCell::new() }
+    }
+
     async fn db(&self) -> &TestDb {
         self.db.get_or_init(|| self.start()).await
     }
@@ -70,7 +77,7 @@ impl Database {
         let _installed =
             tokio::task::spawn_blocking(move || pool_testkit::ensure_installed(flavor)).await;
         // The test servers' own statistics would slow every contender, and so flatten the ratios.
-        let builder = match self.flavor {
+        let mut builder = match self.flavor {
             Flavor::Postgres => {
                 Server::builder(self.flavor).setting("shared_preload_libraries", "")
             }
@@ -78,6 +85,10 @@ impl Database {
                 Server::builder(self.flavor).setting("performance-schema", "OFF")
             }
         };
+        if self.offers_tls {
+            let authority = Authority::generate();
+            builder = builder.tls(&authority.identity(), &authority);
+        }
         let db = TestDb::on(&builder.start().await).await;
         let accounts: Vec<_> =
             (0..ACCOUNTS).map(|id| format!("({id}, 'customer number {id}', 1000)")).collect();
