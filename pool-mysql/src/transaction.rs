@@ -46,7 +46,8 @@ impl<'a> Transaction<'a> {
         self.inner.commit().await
     }
 
-    /// Rolls back, and waits for that.
+    /// Rolls back, and waits for that. It is an error if one of the statements has committed, or
+    /// may have: DDL commits even when it fails.
     pub async fn rollback(self) -> Result<()> {
         self.inner.rollback().await
     }

@@ -72,8 +72,8 @@ impl ConnectError {
 pub struct SessionState {
     /// Whether a transaction is open, even an aborted one.
     pub in_transaction: bool,
-    /// Whether the last statement that ended a transaction rolled it back, as PostgreSQL's `COMMIT`
-    /// of an aborted one does without an error.
+    /// Whether the last text that began by ending a transaction rolled it back, as PostgreSQL's
+    /// `COMMIT` of an aborted one does without an error.
     pub rolled_back: bool,
     /// The quoting rules in force.
     pub syntax: Syntax,
