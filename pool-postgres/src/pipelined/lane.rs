@@ -2,17 +2,19 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use pool_core::ErrorKind::{QueryTimeout, ReadTimeout, ResultTooLarge};
 use pool_core::driver::{Lease, Session};
 use pool_core::sql::{Dialect, quote_literal};
-use pool_core::{ErrorKind, Pool, Result};
+use pool_core::{Error, ErrorKind, Pool, Result};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, sleep};
 
 use super::Site;
 use super::job::{Done, Job};
@@ -28,6 +30,8 @@ const GROW_AT: Duration = Duration::from_millis(1);
 const SHRINK_AT: Duration = Duration::from_micros(250);
 /// For so long a lane must be idle, or needless beside others, before its connection goes back.
 const LINGER: Duration = Duration::from_millis(500);
+
+const QUERY_CANCELED: &str = "57014";
 
 const READ_ONLY: &str =
     "SHOW default_transaction_read_only; SET default_transaction_read_only = on";
@@ -125,9 +129,14 @@ impl Driver {
     pub(super) async fn run(mut self) {
         if self.serve().await.is_err() {
             self.lanes().remove(&self.lease);
+            // The cancel that stops one job, or the error that ends the session, can reach any other.
+            let is_own =
+                |error: &Error| error.sqlstate() != Some(QUERY_CANCELED) && !self.lease.is_closed();
             for mut job in self.sent.drain(..) {
                 // One last poll, so that a job that has timed out or been cancelled is not sent again.
-                if let Some(result) = job.work.as_mut().now_or_never() {
+                if let Some(result) = job.work.as_mut().now_or_never()
+                    && result.as_ref().err().is_none_or(is_own)
+                {
                     let _caller_has_gone = job.reply.send(result);
                 }
             }
@@ -141,25 +150,32 @@ impl Driver {
     }
 
     async fn serve(&mut self) -> Result<(), Jammed> {
-        let period = LOOK_EVERY + 2 * self.round_trip;
-        let mut looks = interval_at(Instant::now() + period, period);
-        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut next_look = pin!(sleep(LOOK_EVERY + 2 * self.round_trip));
         let mut takes_jobs = true;
         while takes_jobs || !self.sent.is_empty() {
             let oldest = poll_fn(|cx| {
                 self.sent.front_mut().map_or(Poll::Pending, |job| job.work.poll_unpin(cx))
             });
-            tokio::select! {
+            let is_time_to_look = tokio::select! {
                 biased;
                 result = oldest => {
                     let job = self.sent.pop_front().ok_or(Jammed)?;
                     self.finish(job, result)?;
+                    // A lane that always has work would never get to its timer.
+                    self.last_finished >= next_look.deadline()
                 }
-                job = self.jobs.recv(), if takes_jobs => match job {
-                    Some(job) => self.send(job).await?,
-                    None => takes_jobs = false,
-                },
-                _ = looks.tick() => self.look()?,
+                job = self.jobs.recv(), if takes_jobs => {
+                    match job {
+                        Some(job) => self.send(job).await?,
+                        None => takes_jobs = false,
+                    }
+                    false
+                }
+                () = &mut next_look => true,
+            };
+            if is_time_to_look {
+                self.look()?;
+                next_look.as_mut().reset(Instant::now() + LOOK_EVERY + 2 * self.round_trip);
             }
         }
         Ok(())
@@ -190,7 +206,13 @@ impl Driver {
             }
             Ok(Done::Prepared(_) | Done::Stale) => false,
             // An error of ours has abandoned its statement, and the cancel could hit somebody else's.
-            Err(error) => error.kind() != ErrorKind::Database || self.lease.is_closed(),
+            Err(error) => {
+                // Or a caller with tight limits would jam one lane after another.
+                if matches!(error.kind(), QueryTimeout | ReadTimeout | ResultTooLarge) {
+                    self.lanes().shapes.stalled(&job.sql);
+                }
+                error.kind() != ErrorKind::Database || self.lease.is_closed()
+            }
         };
         if is_jammed {
             self.lanes().remove(&self.lease);

@@ -9,6 +9,7 @@ use pool_core::{Error, Pool, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+use super::detour::Reason;
 use super::lane::{Driver, Lane};
 use super::shapes::Shapes;
 use super::{Attempt, Site};
@@ -54,7 +55,7 @@ impl Lanes {
         let mut timed_out: Option<(Error, Instant)> = None;
         loop {
             if lanes.impossible.load(Relaxed) {
-                return Ok(Attempt::Detour(None));
+                return Ok(Attempt::Detour(Reason::Unfit));
             }
             if lanes.pick().is_some() {
                 return Ok(Attempt::Ready);

@@ -6,6 +6,7 @@
 //! wrong, the lane drops all its jobs and their callers send them again, which reads allow. What the
 //! lanes cannot or should not run takes a detour over an ordinary connection.
 
+mod detour;
 mod job;
 mod lane;
 mod lanes;
@@ -13,21 +14,19 @@ mod shapes;
 
 use std::panic::Location;
 use std::sync::Arc;
-use std::time::Duration;
 
-use pool_core::driver::{Call, Lease, Session, Transaction};
+use pool_core::driver::{Call, Session};
 use pool_core::filter::StatementKind;
 use pool_core::{Error, ErrorKind, Limits, Result};
-use tokio::time::{Instant, timeout};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
+use self::detour::Reason;
 use self::job::{Done, Encoded};
 use self::lane::Lane;
 use self::lanes::Lanes;
-use self::shapes::ShapeKey;
 use crate::ToStatement;
-use crate::exchange::{Params, Scope, more_than_one_row, required};
+use crate::exchange::{Params, more_than_one_row, required};
 use crate::statement::Text;
 
 type Site = &'static Location<'static>;
@@ -61,8 +60,7 @@ enum Attempt {
     Dropped,
     /// It has not been sent, and can now go to a lane.
     Ready,
-    /// The statement's shape is given if it is known to be slow or large.
-    Detour(Option<ShapeKey>),
+    Detour(Reason),
 }
 
 /// Whether the connection has died, which is no fault of the read's.
@@ -130,12 +128,12 @@ impl Pipelined {
         let mut failures = 0;
         loop {
             let mut attempt = match self.lanes().pick() {
-                _ if failures >= LANE_ATTEMPTS => Ok(Attempt::Detour(None)),
+                _ if failures >= LANE_ATTEMPTS => Ok(Attempt::Detour(Reason::OftenDropped)),
                 Some(lane) => self.try_lane(lane, text, params).await,
                 None => Box::pin(Lanes::wait_for_one(&self.pool, site)).await,
             };
-            if let Ok(Attempt::Detour(slow_shape)) = attempt {
-                attempt = Box::pin(self.detour(text, params, single, site, slow_shape)).await;
+            if let Ok(Attempt::Detour(reason)) = attempt {
+                attempt = Box::pin(self.detour(text, params, single, site, reason)).await;
             }
             match attempt {
                 Ok(Attempt::Rows(rows)) if single && rows.len() > 1 => {
@@ -150,7 +148,7 @@ impl Pipelined {
         }
     }
 
-    /// Holds the lane only between awaits, so that a future that nobody polls cannot keep it open.
+    /// Lets go of the lane while the server works, so that a future that nobody polls cannot keep it open.
     async fn try_lane(
         &self,
         mut lane: Arc<Lane>,
@@ -169,7 +167,7 @@ impl Pipelined {
             || effects.changes_parsing
             || slow_shape.is_some()
         {
-            return Ok(Attempt::Detour(slow_shape));
+            return Ok(Attempt::Detour(slow_shape.map_or(Reason::Unfit, Reason::Slow)));
         }
         lane.lease.gate(&sql).await?;
 
@@ -197,7 +195,7 @@ impl Pipelined {
         let Some(encoded) = Encoded::new(params, statement.params()) else {
             // The detour gives the real error, or finds that the parameters' types have changed.
             lane.session().forget_if_stale(&sql, text.types, &Error::new(ErrorKind::Mismatch, ""));
-            return Ok(Attempt::Detour(None));
+            return Ok(Attempt::Detour(Reason::Unfit));
         };
         let call = Call { kind: StatementKind::Query, parameters: Some(&params), ..call };
         let Some(mut run) = lane.lease.try_start(&sql, call)? else { return Ok(Attempt::Dropped) };
@@ -208,61 +206,5 @@ impl Pipelined {
             Some(Done::Rows(rows)) => Attempt::Rows(rows),
             _ => Attempt::Dropped,
         })
-    }
-
-    /// Runs the read on an ordinary connection, in a read-only transaction. Unless its shape
-    /// earns its way back to the lanes while it waits for its turn.
-    async fn detour(
-        &self,
-        text: Text<'_>,
-        params: Params<'_>,
-        single: bool,
-        site: Site,
-        slow_shape: Option<ShapeKey>,
-    ) -> Result<Attempt> {
-        let (began, max_wait) = (Instant::now(), self.pool.config().max_wait);
-        let _turn = match slow_shape {
-            None => None,
-            Some(_) => {
-                let turn = self.lanes().shapes.turn(self.pool.status().max_active);
-                Some(
-                    timeout(max_wait.unwrap_or(Duration::MAX), turn)
-                        .await
-                        .map_err(|_| self.no_turn())?,
-                )
-            }
-        };
-        if slow_shape.is_some_and(|shape| !self.lanes().shapes.is_slow(shape)) {
-            return Ok(Attempt::Ready);
-        }
-        let max_wait = max_wait
-            .filter(|_| slow_shape.is_some())
-            .map(|limit| limit.saturating_sub(began.elapsed()));
-        let lease = Lease::borrow(&self.pool, site, max_wait, Lease::for_one_call).await?;
-        let began = Instant::now();
-        let transaction = Transaction::begin(&lease, "BEGIN READ ONLY", self.limits).await?;
-        let round_trip = began.elapsed();
-        let scope = Scope { lease: &lease, limits: self.limits.as_ref() };
-        let rows = match single {
-            true => scope.single(text, params, |row| Ok(Vec::from_iter(row))).await?,
-            false => scope.collect(text, params, Ok).await?,
-        };
-        if let Some(shape) = slow_shape {
-            // Less the round trips to begin, to prepare and to run.
-            self.lanes().shapes.ran_aside(
-                shape,
-                began.elapsed().saturating_sub(3 * round_trip),
-                &rows,
-            );
-        }
-        transaction.commit().await.map(|()| Attempt::Rows(rows))
-    }
-
-    fn no_turn(&self) -> Error {
-        let message = format!(
-            "{}: no connection within max_wait: this pipelined read is known to be slow, and such reads have their half of the pool",
-            self.pool.name()
-        );
-        Error::new(ErrorKind::PoolTimeout, message)
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use pool_core::filter::Sql;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tokio_postgres::Row;
 
 const SLOW: Duration = Duration::from_millis(5);
@@ -19,6 +20,9 @@ const STRIKES: u32 = 4;
 /// as one does that is slow only for some parameters.
 const FIRST_PROBATION: u32 = 8;
 const LONGEST_PROBATION: u32 = 1024;
+/// As long as a statement may hold up a lane.
+pub(super) const TRIAL: Duration = Duration::from_millis(50);
+const RETRIAL_AFTER: Duration = Duration::from_secs(2);
 const MOST_SHAPES: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,6 +35,8 @@ struct Record {
     /// Quick runs that it still owes. It is kept off the lanes until this is 0.
     owed: u32,
     probation: u32,
+    /// Set while it is suspect: from taking a turn or failing a trial, until a run ends within [`TRIAL`].
+    retrial_at: Option<Instant>,
     /// Quick runs on lanes since its last slow one. Enough of them clear the record.
     quick_runs: AtomicUsize,
 }
@@ -40,6 +46,8 @@ pub(super) struct Shapes {
     /// Spares the usual call a look at `records`.
     has_records: AtomicBool,
     hasher: RandomState,
+    /// One at a time, or many blocked shapes would take the pool with theirs.
+    pub(super) retrials: Semaphore,
     turns: Semaphore,
     /// The permits that `turns` has in all.
     share: parking_lot::Mutex<usize>,
@@ -51,6 +59,7 @@ impl Default for Shapes {
             records: RwLock::default(),
             has_records: AtomicBool::new(false),
             hasher: RandomState::new(),
+            retrials: Semaphore::new(1),
             turns: Semaphore::new(0),
             share: Default::default(),
         }
@@ -89,8 +98,26 @@ impl Shapes {
         false
     }
 
-    pub(super) fn stalled(&self, sql: &Sql) {
+    pub(super) fn stalled(&self, sql: &Sql) -> ShapeKey {
         self.strike(sql, STRIKES);
+        self.key(sql)
+    }
+
+    pub(super) fn is_suspect(&self, key: ShapeKey) -> bool {
+        self.records.read().get(&key).is_some_and(|record| record.retrial_at.is_some())
+    }
+
+    pub(super) fn suspect(&self, key: ShapeKey) {
+        if let Some(record) = self.records.write().get_mut(&key) {
+            record.retrial_at = Some(Instant::now() + RETRIAL_AFTER);
+        }
+    }
+
+    /// Whether the shape's retrial is due, which only one caller hears.
+    pub(super) fn claim_retrial(&self, key: ShapeKey) -> bool {
+        let (now, mut records) = (Instant::now(), self.records.write());
+        let due = records.get_mut(&key).and_then(|record| record.retrial_at.as_mut());
+        due.filter(|due| **due <= now).map(|due| *due = now + RETRIAL_AFTER).is_some()
     }
 
     fn strike(&self, sql: &Sql, strikes: u32) -> bool {
@@ -107,6 +134,7 @@ impl Shapes {
             return false;
         }
         record.strikes = 0;
+        record.retrial_at = None;
         record.probation = (record.probation * 2).clamp(FIRST_PROBATION, LONGEST_PROBATION);
         record.owed = record.probation;
         true
@@ -128,17 +156,16 @@ impl Shapes {
         let is_heavy = is_heavy(time, rows);
         if let Some(record) = self.records.write().get_mut(&key).filter(|record| record.owed > 0) {
             record.owed = if is_heavy { record.probation } else { record.owed - 1 };
+            record.retrial_at.take_if(|_| time <= TRIAL);
         }
     }
 
     /// Slow reads take turns on half of the pool, so that a table lock that blocks them all leaves
     /// connections for the lanes.
-    pub(super) async fn turn(&self, max_active: usize) -> Option<SemaphorePermit<'_>> {
-        {
-            let (mut share, wanted) = (self.share.lock(), (max_active / 2).max(1));
-            self.turns.add_permits(wanted.saturating_sub(*share));
-            *share = wanted.max(*share) - self.turns.forget_permits(share.saturating_sub(wanted));
-        }
-        self.turns.acquire().await.ok()
+    pub(super) fn turns(&self, max_active: usize) -> &Semaphore {
+        let (mut share, wanted) = (self.share.lock(), (max_active / 2).max(1));
+        self.turns.add_permits(wanted.saturating_sub(*share));
+        *share = wanted.max(*share) - self.turns.forget_permits(share.saturating_sub(wanted));
+        &self.turns
     }
 }
