@@ -5,11 +5,19 @@ use std::time::{Duration, Instant};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use pool_core::Result;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use super::login::Route;
 use crate::error::{convert, lost};
 
 const NO_SUCH_THREAD: u16 = 1094;
+
+/// All of MariaDB's `SLEEP`s share one mutex. A `KILL` that finds it taken, as it is by a sleeper that
+/// has just been killed, can stall for 2 s together with every sleeper. So they are killed in turn.
+static SLEEPERS_TURN: Mutex<()> = Mutex::const_new(());
+/// After so long a `KILL` stops waiting for its turn, or for its sleeper to wake.
+const LONGEST_TURN: Duration = Duration::from_millis(250);
 
 /// A session, named well enough that no other is killed in its place. Its id alone may be someone
 /// else's behind a load balancer, or after a restart.
@@ -30,7 +38,7 @@ async fn ask(conn: &mut Conn, sql: &str, column: usize) -> mysql_async::Result<O
 }
 
 async fn server_of(conn: &mut Conn) -> mysql_async::Result<Option<String>> {
-    ask(conn, "SELECT CONCAT_WS(':', @@hostname, @@port, @@server_id)", 0).await
+    ask(conn, "SELECT CONCAT_WS(':', @@hostname, @@port, @@server_id, @@version)", 0).await
 }
 
 impl Victim {
@@ -56,11 +64,33 @@ impl Victim {
                 "the session's address now leads to another server, or to one that has restarted",
             ));
         }
+        let turn = match self.sleeps_on_mariadb(&mut side).await? {
+            true => timeout(LONGEST_TURN, SLEEPERS_TURN.lock()).await.ok(),
+            false => None,
+        };
         match side.query_drop(format!("KILL {what} {}", self.id)).await {
             Err(mysql_async::Error::Server(report)) if report.code == NO_SUCH_THREAD => {}
             result => result.map_err(convert)?,
         }
+        if let Some(_turn) = turn {
+            let killed = Instant::now();
+            while killed.elapsed() < LONGEST_TURN && self.sleeps_on_mariadb(&mut side).await? {}
+        }
         side.close().await;
         Ok(())
+    }
+
+    async fn sleeps_on_mariadb(&self, side: &mut Conn) -> Result<bool> {
+        if !self.server.as_ref().is_some_and(|server| server.contains("MariaDB")) {
+            return Ok(false);
+        }
+        // Unlike information_schema's table, this needs no temporary one.
+        let sessions: Vec<Row> = match side.query("SHOW PROCESSLIST").await {
+            Err(mysql_async::Error::Server(_)) => Vec::new(),
+            result => result.map_err(convert)?,
+        };
+        let state = |row: &Row| Some((row.get_opt("Id")?.ok()?, row.get_opt("State")?.ok()?));
+        let asleep: Option<(u32, String)> = Some((self.id, "User sleep".to_owned()));
+        Ok(sessions.iter().any(|row| state(row) == asleep))
     }
 }
