@@ -7,6 +7,7 @@
 //! name it in that module's `ROWS`. The runner gives it a database of its own, and afterwards checks
 //! that each pool made with `Stage::pool` can lend four connections and agrees with the server.
 
+mod bystanders;
 mod expect;
 mod rows;
 mod scenario;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use pool_core::{Config, Limits};
 use pool_either::{Connection, Pool};
+use pool_postgres::Pipelined;
 use pool_testkit::{Flavor, Proxy, TestDb};
 
 use crate::expect::{same, secs, until};
@@ -194,6 +195,14 @@ impl Stage {
         }
         outcome.problems.extend(result.err().map(|error| format!("{error:#}")));
         outcome
+    }
+}
+
+/// The handle for pipelined reads, which only PostgreSQL has.
+pub(crate) fn pipelined(pool: &Pool) -> Option<Pipelined> {
+    match pool {
+        Pool::Postgres(pool) => Some(pool.pipelined()),
+        Pool::MySql(_) => None,
     }
 }
 

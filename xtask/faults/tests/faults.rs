@@ -3,7 +3,7 @@
 use std::process::{Command, ExitCode};
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use pool_faults::{Pace, rows};
+use pool_faults::{Outcome, Pace, rows};
 use pool_testkit::Flavor;
 
 /// Scenarios mostly sleep, so more run at once than there are cores.
@@ -20,6 +20,8 @@ fn soak(flavor: Flavor) -> Result<(), Failed> {
 }
 
 fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    let shows_figures = arguments.nocapture;
     // As with the kit's macros, each name ends with its server, by which it can be skipped.
     let mut trials = Vec::from(Flavor::ALL.map(|flavor| {
         Trial::test(format!("soak::the_books_balance::{flavor}"), move || soak(flavor))
@@ -28,14 +30,16 @@ fn main() -> ExitCode {
         for scenario in row.scenarios {
             trials.extend(scenario.flavors.iter().map(|&flavor| {
                 let name = format!("row_{:02}::{}::{flavor}", row.number, scenario.name);
-                Trial::test(name, move || match scenario.run(flavor, Pace::Generous).problems {
-                    problems if problems.is_empty() => Ok(()),
-                    problems => Err(problems.join("\n").into()),
+                Trial::test(name, move || {
+                    let Outcome { figures, problems } = scenario.run(flavor, Pace::Generous);
+                    if shows_figures {
+                        println!("{} on {flavor}: {}", scenario.name, figures.join("; "));
+                    }
+                    if problems.is_empty() { Ok(()) } else { Err(problems.join("\n").into()) }
                 })
             }));
         }
     }
-    let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(AT_ONCE);
     libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -1,10 +1,13 @@
 //! The table of faults, one module for each family of rows.
 
 mod caches;
+mod failover;
 mod holders;
 mod lifecycle;
 mod outages;
+mod pipelined;
 mod results;
+mod runaways;
 mod sessions;
 mod silence;
 mod timeouts;
@@ -16,10 +19,13 @@ use crate::Row;
 pub fn rows() -> Vec<&'static Row> {
     let families = [
         caches::ROWS,
+        failover::ROWS,
         holders::ROWS,
         lifecycle::ROWS,
         outages::ROWS,
+        pipelined::ROWS,
         results::ROWS,
+        runaways::ROWS,
         sessions::ROWS,
         silence::ROWS,
         timeouts::ROWS,

@@ -14,13 +14,14 @@ use tokio::time::{sleep, timeout};
 
 use crate::expect::{drop_at, fails, ms, same, secs, timed};
 use crate::scenario::row;
-use crate::stage::{Stage, borrow_all, kept_its_sessions};
+use crate::stage::{Stage, borrow_all, kept_its_sessions, until_at_rest};
 use crate::ways::{Way, ways};
 use crate::{MAX_ACTIVE, Row};
 
 pub(super) const ROWS: &[Row] = &[
     row!(1, "Four callers give up on a 20 s sleep":
         dropped_calls_stop_on_the_server,
+        many_sleeps_stopped_at_once_cost_no_connection on MYSQL_FAMILY,
         a_borrower_goes_on_after_dropping_a_wait_for_a_lock,
     ),
     row!(2, "The same, stopped by query_timeout":
@@ -54,6 +55,17 @@ async fn dropped_calls_stop_on_the_server(stage: &Stage) -> Result<()> {
         same("the fifth's answer", answer?.as_deref(), Some("5"))?;
         stage.time("fifth answered in", waited, ms(250));
         stage.time("sleeps gone in", waited + stage.until_running(0).await?, secs(1));
+    }
+    kept_its_sessions(&pool).await
+}
+
+/// MariaDB stalls now and then if the `KILL`s overlap, so it takes many rounds to show.
+async fn many_sleeps_stopped_at_once_cost_no_connection(stage: &Stage) -> Result<()> {
+    let (pool, sql) = (stage.full_pool(stage.config()).await?, stage.long_sleep());
+    for _ in 0..stage.by_pace(50, 10) {
+        let sleeps = try_join_all((0..MAX_ACTIVE).map(|_| pool.run(&sql)));
+        drop_at(stage.until_running(MAX_ACTIVE), sleeps).await?;
+        stage.time("worst round", until_at_rest(&pool).await?, secs(1));
     }
     kept_its_sessions(&pool).await
 }

@@ -7,6 +7,7 @@ use crate::expect::same;
 
 pub(super) const ACCOUNTS: i64 = 100;
 const OPENING_BALANCE: i64 = 1000;
+pub(super) const TOTAL: i64 = ACCOUNTS * OPENING_BALANCE;
 
 /// What a teller knows of a transfer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,7 +71,7 @@ impl Books {
             ensure!(is_right, "transfer {id} is {fate:?}, and was stored {times} times");
         }
         let stored = numbers::<1>(db, "SELECT balance FROM accounts ORDER BY id").await?.concat();
-        same("the total", stored.iter().sum(), ACCOUNTS * OPENING_BALANCE)?;
+        same("the total", stored.iter().sum(), TOTAL)?;
         same("the balances", stored, balances)
     }
 }

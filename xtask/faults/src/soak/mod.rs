@@ -4,6 +4,7 @@
 //! to rest, and then counts its memory and tasks.
 
 mod books;
+mod reader;
 mod teller;
 
 use std::cell::{Cell, RefCell};
@@ -11,17 +12,19 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use pool_testkit::{Flavor, Lose, Proxy, Server, TestDb};
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 
 use self::books::{Books, Fate};
 use crate::expect::{ms, secs, until};
-use crate::stage::Stage;
+use crate::stage::{Stage, pipelined};
 use crate::{HEAP, MAX_ACTIVE, Pace};
 
 const TELLERS: usize = 2 * MAX_ACTIVE;
+/// On PostgreSQL.
+const READERS: usize = 8;
 /// Buffers and caches differ by this much between two moments of rest.
 const HEAP_NOISE: usize = 256 << 10;
 
@@ -41,6 +44,7 @@ pub struct Summary {
     acknowledged: usize,
     failed: usize,
     unknown: usize,
+    reads: usize,
     /// At rest after the first round, and after the last.
     heap: [usize; 2],
     tasks: [usize; 2],
@@ -48,11 +52,12 @@ pub struct Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rounds, acknowledged, failed, unknown, heap, tasks } = self;
+        let Self { rounds, acknowledged, failed, unknown, reads, heap, tasks } = self;
         write!(
             f,
             "{rounds} rounds; {acknowledged} transfers acknowledged, {failed} failed, \
-             {unknown} of unknown outcome; heap {} to {} KiB; tasks {} to {}",
+             {unknown} of unknown outcome; {reads} pipelined reads; \
+             heap {} to {} KiB; tasks {} to {}",
             heap[0] >> 10,
             heap[1] >> 10,
             tasks[0],
@@ -72,17 +77,24 @@ pub async fn run(flavor: Flavor, length: Duration, seed: u64) -> Result<Summary>
     let mut random = fastrand::Rng::with_seed(seed);
 
     let (began, mut rounds, mut first) = (Instant::now(), 0, None);
+    let (handle, mut reads) = (pipelined(&pool), 0);
     loop {
         pool.set_max_wait(crate::MAX_WAIT)?;
         let is_over = Cell::new(false);
         let tellers = (0..TELLERS).map(|_| teller::work(&pool, &books, &is_over, random.fork()));
         let tellers = join_all(tellers);
+        let readers = handle.iter().cycle().take(READERS);
+        let readers = try_join_all(readers.map(|it| reader::work(it, &is_over, random.fork())));
         let faults = async {
             let staged = stage_faults(&stage, &proxy, &books, rounds % 2 == 1, &mut random).await;
             is_over.set(true);
             staged
         };
-        tokio::join!(tellers, faults).1?;
+        let (_, answered, staged) = tokio::join!(tellers, readers, faults);
+        staged?;
+        let answered = answered?;
+        ensure!(!answered.contains(&0), "a reader got no answer in a whole round");
+        reads += answered.iter().sum::<usize>();
         rounds += 1;
 
         // A connection that was just cut may fail one more call before the pool knows.
@@ -109,6 +121,7 @@ pub async fn run(flavor: Flavor, length: Duration, seed: u64) -> Result<Summary>
             acknowledged: books.count(Fate::Acknowledged),
             failed: books.count(Fate::Failed),
             unknown: books.count(Fate::Unknown),
+            reads,
             heap: [first.0, now.0],
             tasks: [first.1, now.1],
         });
