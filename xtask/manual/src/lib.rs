@@ -10,6 +10,8 @@ macro_rules! pages {
 
 pages! {
     connecting: "connecting.md",
+    console: "console.md",
+    faults: "faults.md",
     filters: "filters.md",
     from_deadpool: "from-deadpool.md",
     from_druid: "from-druid.md",
