@@ -17,6 +17,7 @@ use super::{Attempt, Pipelined, Site};
 use crate::exchange::{Params, Scope};
 use crate::statement::Text;
 
+const RESULT_TYPE_CHANGED: &str = "0A000";
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
 /// Why a read is not for a lane.
@@ -54,11 +55,15 @@ impl Pipelined {
         site: Site,
         mut reason: Reason,
     ) -> Result<Attempt> {
-        let began = Instant::now();
+        let (began, mut may_be_stale) = (Instant::now(), true);
         loop {
-            match self.try_aside(text, params, single, site, reason, began).await? {
-                Attempt::Detour(next) => reason = next,
-                attempt => return Ok(attempt),
+            match self.try_aside(text, params, single, site, reason, began).await {
+                Ok(Attempt::Detour(next)) => reason = next,
+                // A stale statement fails the transaction, which is ours. It has been forgotten now.
+                Err(error) if may_be_stale && error.sqlstate() == Some(RESULT_TYPE_CHANGED) => {
+                    may_be_stale = false;
+                }
+                result => return result,
             }
         }
     }

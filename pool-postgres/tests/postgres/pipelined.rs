@@ -20,6 +20,7 @@ on_postgres!(
     slow_and_large_reads_are_answered_and_can_come_back,
     ordinary_borrowers_are_never_starved,
     lanes_age_heal_and_survive_killed_sessions,
+    a_new_column_fails_no_read_on_the_detour,
     closing_ends_the_lanes,
 );
 
@@ -256,6 +257,15 @@ async fn lanes_age_heal_and_survive_killed_sessions(flavor: Flavor) {
     db.kill_sessions().await;
     sleep(Duration::from_millis(100)).await;
     bystanders.finish().await;
+}
+
+async fn a_new_column_fails_no_read_on_the_detour(flavor: Flavor) {
+    let (db, pool) = setup(flavor, |config| config.max_active(1)).await;
+    db.execute_as_user("CREATE FUNCTION one() RETURNS int LANGUAGE sql AS 'SELECT 1'").await;
+    let (reads, sql) = (pool.pipelined(), "SELECT * FROM items WHERE id = one()");
+    assert_eq!(reads.query_one(sql, &[]).await.unwrap().len(), 1);
+    db.execute_as_user("ALTER TABLE items ADD name text").await;
+    assert_eq!(reads.query_one(sql, &[]).await.unwrap().len(), 2);
 }
 
 async fn closing_ends_the_lanes(flavor: Flavor) {
