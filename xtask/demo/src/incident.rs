@@ -1,13 +1,21 @@
 //! The requests that would take a pool down.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use pool_core::ErrorKind;
+use pool_filters::bulkhead::BulkheadReport;
+use tokio::time::{sleep, timeout};
 
 use crate::shop::Shop;
+
+/// The bulkhead's. It leaves [`exhaust`] alone: the payments are over by then, and the scans and the
+/// exports each stay within their share.
+pub(crate) const SLOW_THRESHOLD: &str = "700ms";
+pub(crate) const STAMPEDE: usize = 50;
 
 /// Meant to find a few bundles; with a budget of 0 it tries eight billion.
 pub(crate) async fn find_bundles(shop: &Shop) -> pool_core::Result<()> {
@@ -62,5 +70,33 @@ pub(crate) async fn exhaust(shop: &Shop) -> Result<()> {
         let Some(Err(error)) = outcomes.last() else { bail!("the incident ran to its end") };
         println!("   The {what}:\n     {error}");
     }
+    Ok(())
+}
+
+/// Has many callers repeat a scan that the pool has not seen yet, and shows what the bulkhead did.
+pub(crate) async fn stampede(shop: &Shop) -> Result<()> {
+    let sql = format!(
+        "SELECT max(a.price) FROM {0} a, {0} b, {0} c WHERE a.id + b.id + c.id > ?",
+        shop.products
+    );
+    let refusal = RefCell::new(None);
+    let caller = async |_| {
+        loop {
+            if let Err(error) = shop.pool.rows(&sql, &[0]).await
+                && error.kind() == ErrorKind::Refused
+            {
+                refusal.replace(Some(error));
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let _never_ends =
+        timeout(Duration::from_millis(3100), join_all((0..STAMPEDE).map(caller))).await;
+
+    let refusal = refusal.take().context("the bulkhead refused no scan")?;
+    let BulkheadReport { cancelled, refused, .. } =
+        BulkheadReport::of(&shop.pool.report()).context("the bulkhead filter is off")?;
+    println!("\n   The bulkhead cancelled {cancelled} scans to make room, and refused {refused}:");
+    println!("     {refusal}");
     Ok(())
 }

@@ -60,7 +60,10 @@ async fn run(options: Options) -> Result<()> {
         .max_active(8)
         .query_timeout(Duration::from_secs(2))
         .read_timeout(Duration::from_millis(1500));
-    let config = if options.serve.is_some() { serve::for_watching(config) } else { config };
+    let config = match options.serve {
+        Some(_) => serve::for_watching(config),
+        None => config.filter_setting("bulkhead", "slow_threshold", incident::SLOW_THRESHOLD),
+    };
     let pool = Pool::connect(config).await?;
     let shop = Shop::new(pool.clone());
 
@@ -92,6 +95,9 @@ async fn play(shop: &Shop, console_port: Option<u16>) -> Result<()> {
     );
     println!("   and a handler sits on open transactions.");
     traffic.show_during(incident::exhaust(shop)).await?;
+
+    println!("\n3. A stampede: {} callers hammer one runaway scan.", incident::STAMPEDE);
+    traffic.show_during(incident::stampede(shop)).await?;
 
     let (served, failed) = traffic.stop().await?;
     summary::print(&shop.pool)?;
