@@ -5,6 +5,9 @@ use mysql_async::{Conn, Result};
 use pool_core::sql::{Dialect, quote_identifier, quote_literal};
 use pool_core::target::Target;
 
+use super::wire::Wire;
+use crate::error::lost;
+
 pub(super) struct Baseline {
     /// Puts back what `COM_RESET_CONNECTION` leaves alone (database, role) or sets wrongly (MySQL
     /// switches to the server's character set).
@@ -52,24 +55,24 @@ impl Baseline {
         restore
             .extend(target.database.as_deref().map(|database| format!("USE {}", name(database))));
         Ok(Self {
-            restore: restore.join("; "),
+            restore: restore.join("; ") + "; ",
             has_database: target.database.is_some(),
             is_mariadb,
         })
     }
 
-    /// False if there is no way back. `change_user` would be one, but logs in with an old password.
-    pub(super) async fn restore(&self, conn: &mut Conn) -> Result<bool> {
-        if !conn.reset().await? {
-            return Ok(false);
+    /// `change_user` would do all of this, but logs in with what may be an old password.
+    pub(super) async fn restore(&self, wire: &mut Wire) -> pool_core::Result<()> {
+        if !wire.conn()?.reset().await.map_err(|error| wire.convert(error))? {
+            return Err(lost("the server is too old to reset a session"));
         }
-        conn.query_drop(&self.restore).await?;
-        // No statement leaves a database without choosing another.
-        Ok(self.has_database
-            || conn
-                .query_first::<Option<String>, _>("SELECT DATABASE()")
-                .await?
-                .flatten()
-                .is_none())
+        wire.relearn_after(&self.restore).await?;
+        if !self.has_database {
+            let chosen = wire.conn()?.query_first::<Option<String>, _>("SELECT DATABASE()").await;
+            if chosen.map_err(|error| wire.convert(error))?.flatten().is_some() {
+                return Err(lost("a session cannot leave a database without choosing another"));
+            }
+        }
+        Ok(())
     }
 }

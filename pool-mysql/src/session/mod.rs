@@ -203,10 +203,7 @@ impl Session for MySession {
     async fn reset(&self) -> Result<()> {
         let mut wire = self.wire()?;
         wire.forget_statements();
-        match self.baseline.restore(wire.conn()?).await.map_err(|error| wire.convert(error))? {
-            true => wire.relearn().await,
-            false => Err(lost("the session cannot be put back to its state at login")),
-        }
+        self.baseline.restore(&mut wire).await
     }
 
     async fn close(&self) {

@@ -114,12 +114,15 @@ impl Wire {
     /// Asks how the server now reads text. The cached statements were read the old way, or in the
     /// old database. The answer also proves that replies are in step with commands.
     pub(super) async fn relearn(&mut self) -> Result<()> {
+        self.relearn_after("").await
+    }
+
+    /// Runs `statements`, each ended by a semicolon, in the same round trip.
+    pub(super) async fn relearn_after(&mut self, statements: &str) -> Result<()> {
         self.evict_all();
         let nonce = fastrand::u32(..);
-        let reply = self
-            .conn()?
-            .query_first::<mysql_async::Row, _>(format!("SELECT {nonce}, @@session.sql_mode"))
-            .await;
+        let sql = format!("{statements}SELECT {nonce}, @@session.sql_mode");
+        let reply = first_row_of_any_set(self.conn()?, &sql).await;
         let row = reply.map_err(|error| self.convert(error))?;
         let modes = match row.and_then(|row| mysql_async::from_row_opt::<(u32, String)>(row).ok()) {
             Some((echo, modes)) if echo == nonce => modes,
@@ -194,4 +197,15 @@ impl Wire {
         }
         Ok(())
     }
+}
+
+async fn first_row_of_any_set(
+    conn: &mut Conn,
+    sql: &str,
+) -> mysql_async::Result<Option<mysql_async::Row>> {
+    let (mut result, mut row) = (conn.query_iter(sql).await?, None);
+    while row.is_none() && !result.is_empty() {
+        row = result.next().await?;
+    }
+    result.drop_result().await.map(|()| row)
 }

@@ -31,8 +31,8 @@ use crate::error::lost;
 /// `DISCARD ALL` without its `DEALLOCATE ALL`, which would drop the cached statements and, for good,
 /// the driver's own. The last query finds what `PREPARE` has left.
 const RESET: &str = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; \
-    SELECT NULL FROM pg_catalog.pg_advisory_unlock_all() \
-    UNION ALL SELECT name FROM pg_catalog.pg_prepared_statements WHERE from_sql";
+    SELECT FROM pg_catalog.pg_advisory_unlock_all(); \
+    SELECT name FROM pg_catalog.pg_prepared_statement() WHERE from_sql";
 
 /// Tells a backend from a later one with the same process id.
 const STARTED: &str = "extract(epoch FROM backend_start)::text";

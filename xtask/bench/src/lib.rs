@@ -4,8 +4,9 @@ pub mod null;
 
 use serde::{Deserialize, Serialize};
 
-// Named so that the filters are linked.
+// Named so that they are linked.
 use pool_filters as _;
+use pool_sorters as _;
 
 /// An ordinary statement of about 200 bytes. Each `number` gives a text and a shape of its own.
 pub fn statement(number: u64) -> String {

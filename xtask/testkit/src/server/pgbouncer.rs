@@ -76,7 +76,7 @@ impl PgBouncer {
         let users = format!("\"{}\" \"{}\"\n", db.user(), db.password());
         unblock(move || {
             let program = program().context(MISSING)?;
-            let mut sandbox = Sandbox::new(Flavor::Postgres)?;
+            let mut sandbox = Sandbox::beside_postgres()?;
             let (port, reserved_port) = reserve_port()?;
             let addr = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
             sandbox.write("users.txt", users.as_bytes())?;

@@ -39,6 +39,7 @@ const LAUNCHER: &str = r#"echo $$; exec "$@" >>log 2>&1"#;
 #[derive(Debug)]
 pub(super) struct Sandbox {
     flavor: Flavor,
+    signal: Signal,
     dir: PathBuf,
     process: Option<Child>,
     janitor: Child,
@@ -48,6 +49,16 @@ pub(super) struct Sandbox {
 
 impl Sandbox {
     pub(super) fn new(flavor: Flavor) -> Result<Self> {
+        Self::ended_by(flavor, kill_signal(flavor))
+    }
+
+    /// For a program that runs as PostgreSQL does, but has no handler for SIGQUIT. A shell starts
+    /// its background jobs with that signal ignored.
+    pub(super) fn beside_postgres() -> Result<Self> {
+        Self::ended_by(Flavor::Postgres, (Signal::KILL, "KILL"))
+    }
+
+    fn ended_by(flavor: Flavor, (signal, signal_name): (Signal, &str)) -> Result<Self> {
         let dir = tempfile::Builder::new()
             .prefix(&format!("pool-{flavor}-"))
             .permissions(fs::Permissions::from_mode(0o700))
@@ -57,14 +68,21 @@ impl Sandbox {
         let janitor = Command::new("sh")
             .args(["-c", JANITOR, "janitor"])
             .arg(dir.path())
-            .arg(kill_signal(flavor).1)
+            .arg(signal_name)
             .stdin(from_us)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             // Out of reach of a signal to our whole group.
             .process_group(0)
             .spawn()?;
-        Ok(Self { flavor, dir: dir.keep(), process: None, janitor, to_janitor: Some(to_janitor) })
+        Ok(Self {
+            flavor,
+            signal,
+            dir: dir.keep(),
+            process: None,
+            janitor,
+            to_janitor: Some(to_janitor),
+        })
     }
 
     pub(super) fn dir(&self) -> &Path {
@@ -118,7 +136,7 @@ impl Sandbox {
     }
 
     pub(super) fn kill(&mut self) -> Result<()> {
-        self.end(kill_signal(self.flavor).0)
+        self.end(self.signal)
     }
 
     fn end(&mut self, signal: Signal) -> Result<()> {
