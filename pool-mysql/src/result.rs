@@ -37,6 +37,8 @@ pub struct QueryResult {
     active: Option<(Exchange, Run)>,
     /// Read ahead: a row, or the end of the first set.
     peeked: Option<Option<Row>>,
+    /// Rows that the run has not counted yet.
+    arrived: std::vec::IntoIter<Row>,
     columns: Option<Arc<[Column]>>,
     pub(crate) summary: Summary,
     pub(crate) prepared: Option<mysql_async::Statement>,
@@ -48,6 +50,7 @@ impl QueryResult {
         Self {
             active: Some((exchange, run)),
             peeked: None,
+            arrived: Default::default(),
             columns: None,
             summary: Summary::default(),
             prepared: None,
@@ -75,7 +78,13 @@ impl QueryResult {
     #[inline]
     fn try_poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Row>>> {
         while let Some((exchange, run)) = &mut self.active {
+            if self.arrived.len() > 0 {
+                ready!(run.poll(cx, |_| Poll::Ready(())))?;
+                run.row()?;
+                return Poll::Ready(Ok(self.arrived.next()));
+            }
             match ready!(run.poll(cx, |cx| exchange.poll_event(cx)))? {
+                Event::Rows(rows) => self.arrived = rows.into_iter(),
                 Event::Row(row) => return Poll::Ready(run.row().map(|()| Some(row))),
                 Event::Set(columns, summary) => {
                     run.next_result();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
-use futures_util::{Stream, stream};
+use futures_util::{FutureExt, Stream, stream};
 use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{BinaryProtocol, Column, Params, QueryResult, Row, TextProtocol, Value};
 use pool_core::filter::Sql;
@@ -28,6 +28,8 @@ const BULK: usize = 10_000;
 /// The server could not bring a prepared statement up to date, or no longer has it.
 const STALE: [i32; 2] = [1615, 1243];
 const NOT_FOR_BULK: u16 = 1295;
+/// Few enough that the allocator reuses the rows' memory from its cache.
+const READ_AHEAD: usize = 16;
 
 pub(crate) enum Request {
     /// The pool's own SQL.
@@ -42,6 +44,8 @@ pub(crate) enum Event {
     /// A result set begins. One without columns is a write's.
     Set(Arc<[Column]>, Summary),
     Row(Row),
+    /// Later rows that had arrived together.
+    Rows(Vec<Row>),
     Prepared(Arc<Prepared>),
     /// Part of a batch has run.
     Progress,
@@ -85,6 +89,7 @@ impl Exchange {
             is_binary,
             prepared,
             has_run: false,
+            has_rows: false,
             changed: 0,
             summary: Summary::default(),
         };
@@ -137,6 +142,8 @@ enum Step {
     Send(Request),
     Batch(std::vec::IntoIter<Params>),
     Read,
+    /// Reading ahead has met the end of the set, or an error.
+    SetEnded(Result<()>),
     Finish,
 }
 
@@ -149,6 +156,7 @@ struct Machine {
     prepared: Option<Arc<Prepared>>,
     /// Something has been sent to run, so the driver's last OK packet is a real one.
     has_run: bool,
+    has_rows: bool,
     may_use_bulk: bool,
     changed: u64,
     summary: Summary,
@@ -162,6 +170,7 @@ impl Machine {
             // Boxed, so that the future that is made for each row stays small.
             Step::Send(request) => Box::pin(self.send(request)).await,
             Step::Batch(sets) => Box::pin(self.send_some(sets)).await,
+            Step::SetEnded(result) => Box::pin(self.after_set(result)).await,
             Step::Finish => Ok(None),
         };
         match result {
@@ -240,9 +249,8 @@ impl Machine {
             return Ok(None);
         };
         let count = if self.may_use_bulk { fit_for_bulk(sets.as_slice()) } else { 1 };
-        if count > 1 && self.send_in_bulk(&prepared, &sets.as_slice()[..count]).await? {
-            sets.nth(count - 1);
-        } else if let Some(params) = sets.next() {
+        let was_sent = count > 1 && self.send_in_bulk(&prepared, &mut sets, count).await?;
+        if !was_sent && let Some(params) = sets.next() {
             self.execute(&prepared, params).await?;
             self.end_reply::<BinaryProtocol>().await?;
         }
@@ -252,14 +260,29 @@ impl Machine {
     }
 
     /// False if the server runs this statement only one set at a time.
-    async fn send_in_bulk(&mut self, prepared: &Prepared, sets: &[Params]) -> Result<bool> {
+    async fn send_in_bulk(
+        &mut self,
+        prepared: &Prepared,
+        sets: &mut std::vec::IntoIter<Params>,
+        count: usize,
+    ) -> Result<bool> {
         self.may_run()?;
-        match self.wire.conn()?.exec_batch(&prepared.statement, sets.iter().cloned()).await {
-            Err(mysql_async::Error::Server(report)) if report.code == NOT_FOR_BULK => {
-                self.may_use_bulk = false;
+        // Until the server has taken this statement in bulk once, the sets may be needed again.
+        let spare = (!prepared.takes_bulk.load(Relaxed)).then(|| sets.clone());
+        let result =
+            self.wire.conn()?.exec_batch(&prepared.statement, sets.by_ref().take(count)).await;
+        match (result, spare) {
+            (Err(mysql_async::Error::Server(report)), Some(spare))
+                if report.code == NOT_FOR_BULK =>
+            {
+                (*sets, self.may_use_bulk) = (spare, false);
                 Ok(false)
             }
-            result => result.map(|()| true).map_err(|error| self.wire.convert(error)),
+            (result, _) => {
+                result.map_err(|error| self.wire.convert(error))?;
+                prepared.takes_bulk.store(true, Relaxed);
+                Ok(true)
+            }
         }
     }
 
@@ -267,8 +290,45 @@ impl Machine {
     async fn read<P: Protocol>(&mut self) -> Result<Option<Event>> {
         let row = QueryResult::<P>::new(self.wire.conn()?).next().await;
         match row.map_err(|error| self.wire.convert(error))? {
+            Some(row) if std::mem::replace(&mut self.has_rows, true) && self.is_one_set() => {
+                Ok(Some(Event::Rows(self.read_ahead::<P>(row)?)))
+            }
             Some(row) => Ok(Some(Event::Row(row))),
             None => self.begin_set::<P>().await,
+        }
+    }
+
+    fn is_one_set(&self) -> bool {
+        self.effects.statements == 1 && self.effects.read_only && !self.effects.dirties_session
+    }
+
+    /// Adds the rows that need no waiting, which spares each its own way through this stream. The
+    /// driver's `next` may be dropped midway as long as no other set follows.
+    fn read_ahead<P: Protocol>(&mut self, first: Row) -> Result<Vec<Row>> {
+        let mut rows = Vec::with_capacity(READ_AHEAD);
+        rows.push(first);
+        let mut result = QueryResult::<P>::new(self.wire.conn()?);
+        let mut ended = None;
+        let mut read = async || {
+            while rows.len() < READ_AHEAD && ended.is_none() {
+                match result.next().await {
+                    Ok(Some(row)) => rows.push(row),
+                    end => ended = Some(end.map(drop)),
+                }
+            }
+        };
+        read().now_or_never();
+        if let Some(ended) = ended {
+            self.step = Step::SetEnded(ended.map_err(|error| self.wire.convert(error)));
+        }
+        Ok(rows)
+    }
+
+    async fn after_set(&mut self, ended: Result<()>) -> Result<Option<Event>> {
+        ended?;
+        match self.is_binary {
+            true => self.begin_set::<BinaryProtocol>().await,
+            false => self.begin_set::<TextProtocol>().await,
         }
     }
 

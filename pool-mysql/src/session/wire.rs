@@ -33,6 +33,7 @@ pub(crate) struct Prepared {
     pub(crate) statement: Statement,
     /// The name of each `?`, if the text had named parameters.
     names: Vec<Vec<u8>>,
+    pub(super) takes_bulk: AtomicBool,
 }
 
 impl Prepared {
@@ -162,6 +163,7 @@ impl Wire {
         }
         let prepared = Arc::new(Prepared {
             statement: result?,
+            takes_bulk: AtomicBool::new(false),
             names: parsed.params().iter().map(|name| name.to_vec()).collect(),
         });
         self.evicted.extend(self.cache.insert(sql, &[], prepared.clone()));

@@ -25,9 +25,8 @@ use crate::session::PgSession;
 /// row is holding up the others.
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 /// Fewer, fuller connections are faster, so another is opened only when jobs wait for each other
-/// for this long on average.
+/// for this long on average, times the lanes that there are. One goes at half of what called for it.
 const GROW_AT: Duration = Duration::from_millis(1);
-const SHRINK_AT: Duration = Duration::from_micros(250);
 /// For so long a lane must be idle, or needless beside others, before its connection goes back.
 const LINGER: Duration = Duration::from_millis(500);
 
@@ -165,9 +164,11 @@ impl Driver {
                     self.last_finished >= next_look.deadline()
                 }
                 job = self.jobs.recv(), if takes_jobs => {
-                    match job {
-                        Some(job) => self.send(job).await?,
-                        None => takes_jobs = false,
+                    takes_jobs = job.is_some();
+                    let mut next = job;
+                    while let Some(job) = next {
+                        self.send(job).await?;
+                        next = self.jobs.try_recv().ok();
                     }
                     false
                 }
@@ -234,14 +235,18 @@ impl Driver {
         let (now, status) = (Instant::now(), self.pool.status());
         let (lanes, is_newest) = self.lanes().standing(&self.lease);
         let delay = delay.checked_div(finished).unwrap_or_default();
-        if finished > 0 && (lanes == 1 || !is_newest || delay > SHRINK_AT) {
+        if finished > 0 && (lanes <= 1 || !is_newest || delay > GROW_AT * (lanes as u32 - 1) / 2) {
             self.last_needed = now;
         }
         let is_full = status.idle == 0 && status.total + status.opening >= status.max_active;
         let others_wait = is_full && status.waiting > 0;
         if others_wait || self.lease.is_due() || now - self.last_needed > LINGER {
             self.lanes().remove(&self.lease);
-        } else if delay > GROW_AT && is_newest && !is_full && lanes + 1 < status.max_active {
+        } else if delay > GROW_AT * lanes as u32
+            && is_newest
+            && !is_full
+            && lanes + 1 < status.max_active
+        {
             Lanes::open_one(&self.pool, self.site);
         }
         Ok(())
