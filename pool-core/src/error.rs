@@ -188,6 +188,13 @@ impl Error {
         self.0.may_have_committed
     }
 
+    /// Whether the call failed for want of a connection and changed nothing: a service's 503.
+    pub fn is_unavailable(&self) -> bool {
+        use ErrorKind::{Closed, Connect, PoolTimeout, QueueFull};
+        matches!(self.kind(), PoolTimeout | QueueFull | Connect | Closed)
+            && !self.may_have_committed()
+    }
+
     /// The server's report, if the server gave one.
     pub fn server_error(&self) -> Option<&ServerError> {
         self.0.server.as_ref()

@@ -149,7 +149,7 @@ impl<'a> Scope<'a> {
         params: Params<'_>,
         map: fn(Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        collect(self.send(text, params).await?, map).await
+        collect(&mut self.send(text, params).await?, map).await
     }
 
     /// What `map` makes of the only row, or of there being none.
@@ -248,7 +248,7 @@ impl<'a> Scope<'a> {
 }
 
 pub(crate) async fn collect<T>(
-    mut reader: Reader<tokio_postgres::RowStream>,
+    reader: &mut Reader<tokio_postgres::RowStream>,
     map: fn(Row) -> Result<T>,
 ) -> Result<Vec<T>> {
     let mut items = Vec::new();

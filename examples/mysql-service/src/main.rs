@@ -14,7 +14,7 @@ use axum::{Json, Router};
 use futures_util::TryStreamExt;
 use pool_console::{Console, RouteLayer};
 use pool_mysql::prelude::*;
-use pool_mysql::{Error, ErrorKind, Limits, Pool};
+use pool_mysql::{Error, Limits, Pool};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -114,10 +114,8 @@ async fn health(State(pool): State<Pool>) -> Result<(), StatusCode> {
 fn status(error: Error) -> StatusCode {
     // `Display` has the server's text, which may echo a customer's data.
     tracing::error!("{}", error.redacted());
-    match error.kind() {
-        ErrorKind::PoolTimeout | ErrorKind::QueueFull | ErrorKind::Connect => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
-        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    match error.is_unavailable() {
+        true => StatusCode::SERVICE_UNAVAILABLE,
+        false => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }

@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use pool_postgres::{Error, ErrorKind};
+use pool_postgres::Error;
 
 pub(crate) enum Failure {
     Request(StatusCode, &'static str),
@@ -23,14 +23,12 @@ impl IntoResponse for Failure {
         };
         // `Display` has the server's text, which may echo a customer's data.
         tracing::error!("{}", error.redacted());
-        match error.kind() {
-            _ if error.may_have_committed() => {
-                (StatusCode::INTERNAL_SERVER_ERROR, "check for the order before you try again")
-            }
-            ErrorKind::PoolTimeout | ErrorKind::QueueFull | ErrorKind::Connect => {
-                (StatusCode::SERVICE_UNAVAILABLE, "try again later")
-            }
-            _ => (StatusCode::INTERNAL_SERVER_ERROR, "database error"),
+        if error.may_have_committed() {
+            (StatusCode::INTERNAL_SERVER_ERROR, "check for the order before you try again")
+        } else if error.is_unavailable() {
+            (StatusCode::SERVICE_UNAVAILABLE, "try again later")
+        } else {
+            (StatusCode::INTERNAL_SERVER_ERROR, "database error")
         }
         .into_response()
     }

@@ -1,11 +1,11 @@
 //! What is going on in a lent connection: the state under its lock.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use humantime::format_duration;
-use smallvec::SmallVec;
 
 use super::recovery::Recovery;
 use super::transaction_tracker::TransactionTracker;
@@ -17,8 +17,8 @@ use crate::{Error, ErrorKind, StatementId};
 
 #[derive(Default)]
 pub(super) struct Activity {
-    /// Oldest first. More than one when a PostgreSQL borrower pipelines.
-    pub(super) running: SmallVec<[Running; 1]>,
+    /// Oldest first, and so by id. More than one when a PostgreSQL borrower pipelines.
+    pub(super) running: VecDeque<Running>,
     pub(super) last_sql: Option<Arc<Sql>>,
     pub(super) transaction: TransactionTracker,
     pub(super) recovery: Recovery,
@@ -40,8 +40,18 @@ impl Activity {
             || self.running.iter().any(|running| running.stopped.is_some())
     }
 
+    /// Nearly always a run that has just begun, or the one that is being answered.
+    #[inline]
+    fn place_of(&self, id: StatementId) -> Option<usize> {
+        match (self.running.front()?, self.running.back()?) {
+            (oldest, _) if oldest.id == id => Some(0),
+            (_, newest) if newest.id == id => Some(self.running.len() - 1),
+            _ => self.running.binary_search_by_key(&id, |running| running.id).ok(),
+        }
+    }
+
     pub(super) fn find(&mut self, id: StatementId) -> Option<&mut Running> {
-        self.running.iter_mut().find(|running| running.id == id)
+        self.place_of(id).map(|place| &mut self.running[place])
     }
 
     /// Why the run `id` may not go on, if it may not.
@@ -51,8 +61,10 @@ impl Activity {
 
     /// Takes a run off the list, and tells its place there.
     pub(super) fn remove(&mut self, id: StatementId) -> Option<usize> {
-        let place = self.running.iter().position(|running| running.id == id)?;
-        self.last_sql = Some(self.running.remove(place).sql);
+        let place = self.place_of(id)?;
+        let running =
+            if place == 0 { self.running.pop_front() } else { self.running.remove(place) };
+        self.last_sql = Some(running?.sql);
         Some(place)
     }
 }

@@ -137,7 +137,7 @@ impl Connection {
     /// Ends the session because the pool's closing can wait no longer.
     pub(crate) fn evict(self: &Arc<Self>, error: Error) {
         let activity = self.activity.lock();
-        let goodbye = match activity.running.first() {
+        let goodbye = match activity.running.front() {
             Some(running) if is_commit(&running.sql) => Goodbye::Abort,
             _ if activity.recovery.awaits_commit => Goodbye::Abort,
             None if !activity.in_raw_use && !activity.recovery.active => match self.owner.load() {
@@ -171,7 +171,7 @@ impl Connection {
 
     fn holder(&self, now: Moment) -> Holder {
         let activity = self.activity.lock();
-        let running = activity.running.first();
+        let running = activity.running.front();
         let phase = match running {
             Some(running) if running.stage.reading => Phase::ReadingRows,
             Some(_) => Phase::InServer,

@@ -29,7 +29,7 @@ const BULK: usize = 10_000;
 const STALE: [i32; 2] = [1615, 1243];
 const NOT_FOR_BULK: u16 = 1295;
 /// Few enough that the allocator reuses the rows' memory from its cache.
-const READ_AHEAD: usize = 16;
+const READ_AHEAD: usize = 7;
 
 pub(crate) enum Request {
     /// The pool's own SQL.

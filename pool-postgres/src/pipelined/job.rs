@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 use pool_core::Result;
 use pool_core::driver::Run;
 use pool_core::filter::Sql;
+use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type};
@@ -59,8 +60,9 @@ impl Lane {
     ) -> Reply {
         let (wire, types) = (self.session().wire.clone(), types.to_vec());
         self.submit(run.sql().clone(), async move {
-            let error = match run.wait(wire.bind(&statement, params.values())).await? {
-                Ok(rows) => return collect(Reader::new(rows, run), Ok).await.map(Done::Rows),
+            let bound = run.wait(wire.bind(&statement, params.values())).await?;
+            let error = match bound {
+                Ok(rows) => return collect(&mut Reader::new(rows, run), Ok).await.map(Done::Rows),
                 Err(error) => error,
             };
             let is_stale =
@@ -84,7 +86,7 @@ impl Lane {
 /// Parameters in the form in which they are sent.
 pub(super) struct Encoded {
     bytes: BytesMut,
-    values: Vec<(Option<Range<usize>>, Format)>,
+    values: SmallVec<[(Option<Range<usize>>, Format); 2]>,
 }
 
 impl Encoded {

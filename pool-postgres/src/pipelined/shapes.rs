@@ -1,10 +1,11 @@
 //! Which statements are too slow or too large to share a connection.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use parking_lot::RwLock;
 use pool_core::filter::Sql;
 use tokio::sync::Semaphore;
@@ -58,7 +59,7 @@ impl Default for Shapes {
         Self {
             records: RwLock::default(),
             has_records: AtomicBool::new(false),
-            hasher: RandomState::new(),
+            hasher: RandomState::default(),
             retrials: Semaphore::new(1),
             turns: Semaphore::new(0),
             share: Default::default(),

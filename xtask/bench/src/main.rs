@@ -1,6 +1,7 @@
 //! Runs the pool and its peers in turns, and prints their medians and ratios.
 
 mod borrow;
+mod chart;
 mod filters;
 mod harness;
 mod query;
@@ -16,7 +17,8 @@ use self::harness::Bench;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Options {
-    /// Run only the cases whose names hold all of these words, such as `borrow` or `query point`
+    /// Run only the cases whose names hold all of these words, such as `borrow` or `query point`.
+    /// `targets` is short for all cases but the `wide` ones
     words: Vec<String>,
     /// Use only this server: postgres, mysql or mariadb
     #[arg(long)]
@@ -33,6 +35,9 @@ struct Options {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
+    /// Also draw the ratios into this SVG file
+    #[arg(long)]
+    chart: Option<std::path::PathBuf>,
 }
 
 fn main() -> Result<()> {
@@ -45,6 +50,9 @@ fn main() -> Result<()> {
         query::run(&mut bench, flavor)?;
     }
     ensure!(!bench.results.is_empty(), "no benchmark is called {:?}", options.words.join(" "));
+    if let Some(path) = &options.chart {
+        std::fs::write(path, chart::draw(&bench.results)?)?;
+    }
     if options.json {
         println!("{}", serde_json::to_string_pretty(&bench.results)?);
     }

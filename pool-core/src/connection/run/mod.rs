@@ -21,6 +21,9 @@ mod end;
 /// Rows that are already buffered never make a reader wait, so it is made to yield this often.
 const TURN: Duration = Duration::from_millis(10);
 
+/// While rows come faster than the coarse clock ticks, so many go by between two looks at it.
+const UNTIMED_ROWS: u8 = 7;
+
 /// After a [`Run::reject`], so many more rows are read in the hope that the result ends by itself.
 const ROWS_AFTER_REJECTION: u64 = 1000;
 
@@ -54,6 +57,7 @@ pub struct Run {
     registered: Option<Waker>,
     turn_ends: Moment,
     must_yield: bool,
+    rows_until_clock: u8,
     /// The error that the caller has been given, or will be.
     failure: Option<Error>,
     ended: bool,
@@ -101,7 +105,7 @@ impl Run {
         let (setting, limit) = limits.server_time(transaction.is_some());
         let stage = Stage { reading: false, setting, limit, deadline: now.after(limit) };
         let (id, result_id) = (StatementId(activity.ids.draw()), ResultId(activity.ids.draw()));
-        activity.running.push(Running {
+        activity.running.push_back(Running {
             id,
             sql: sql.clone(),
             started: now,
@@ -138,6 +142,7 @@ impl Run {
             registered: None,
             turn_ends: Moment::NEVER,
             must_yield: false,
+            rows_until_clock: 0,
             failure: None,
             ended: false,
         };
@@ -243,8 +248,21 @@ impl Run {
             self.enter_stage(true);
             return Ok(());
         }
-        // Checked here as well as by upkeep, which a slow mapping closure may keep from running.
+        if let Some(left) = self.rows_until_clock.checked_sub(1) {
+            self.rows_until_clock = left;
+            return Ok(());
+        }
+        self.check_clock()
+    }
+
+    /// Upkeep checks the deadline too, but a slow mapping closure may keep it from running.
+    fn check_clock(&mut self) -> Result<()> {
+        let before = self.connection().used_at.get();
         let now = self.touch();
+        // `remove_abandoned` must hear of every row, however suddenly the reader slows down.
+        if now == before && self.connection().pool.info.config.remove_abandoned.is_none() {
+            self.rows_until_clock = UNTIMED_ROWS;
+        }
         if now >= self.stage.deadline {
             return Err(self.give_up(self.stage.timed_out(self.sql())));
         }

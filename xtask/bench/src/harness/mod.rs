@@ -133,7 +133,10 @@ impl<'a> Bench<'a> {
 
     pub(crate) fn wants(&self, name: &str) -> bool {
         let words: Vec<_> = name.split([' ', ',', ':']).collect();
-        self.options.words.iter().all(|wanted| words.contains(&wanted.as_str()))
+        self.options.words.iter().all(|wanted| match wanted.as_str() {
+            "targets" => words[0] != "wide",
+            wanted => words.contains(&wanted),
+        })
     }
 
     pub(crate) fn record(&mut self, outcome: &(impl Serialize + Display)) -> Result<()> {
