@@ -253,8 +253,9 @@ pub(crate) async fn collect<T>(
 ) -> Result<Vec<T>> {
     let mut items = Vec::new();
     while let Some(row) = reader.part().await? {
-        // Beside its bytes a row keeps the range of each column, and `items` grows by doubling.
-        let ranges = row.len() * size_of::<Option<std::ops::Range<usize>>>();
+        // Beside its bytes a row keeps its columns' ranges. They and `items` grow by doubling.
+        let ranges =
+            row.len().next_power_of_two().max(4) * size_of::<Option<std::ops::Range<usize>>>();
         reader.hold(2 * size_of::<Row>() + row.raw_size_bytes() + ranges)?;
         match map(row) {
             Ok(item) => items.push(item),

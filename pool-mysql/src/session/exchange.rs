@@ -71,14 +71,14 @@ impl Exchange {
         effects: Effects,
     ) -> (Self, Option<bool>) {
         wire.flags.abandoned.store(false, Relaxed);
-        let (sql, is_binary) = match &request {
-            Request::Own(_) => (None, false),
-            Request::Text(sql) => (Some(sql.clone()), false),
+        let sql = match &request {
+            Request::Own(_) | Request::Text(_) => None,
             Request::Prepare(sql) | Request::Execute(sql, _) | Request::Batch(sql, _) => {
-                (Some(sql.clone()), true)
+                Some(sql.clone())
             }
         };
-        let prepared = sql.as_ref().filter(|_| is_binary).and_then(|sql| wire.cached(sql));
+        let is_binary = sql.is_some();
+        let prepared = sql.as_ref().and_then(|sql| wire.cached(sql));
         let cache_hit = is_binary.then_some(prepared.is_some());
         let machine = Machine {
             may_use_bulk: wire.is_mariadb && !effects.read_only && !effects.may_commit,
@@ -200,7 +200,8 @@ impl Machine {
     async fn prepared(&mut self, sql: &Arc<Sql>) -> Result<Arc<Prepared>> {
         match self.prepared.take() {
             Some(prepared) => Ok(prepared),
-            None => self.wire.prepare(sql).await,
+            // Boxed, as a batch is, so that a cached statement's future stays a small allocation.
+            None => Box::pin(self.wire.prepare(sql)).await,
         }
     }
 
@@ -225,7 +226,7 @@ impl Machine {
                 let sets: Vec<_> =
                     sets.into_iter().map(|params| prepared.bind(params)).collect::<Result<_>>()?;
                 self.prepared = Some(prepared);
-                self.send_some(sets.into_iter()).await
+                Box::pin(self.send_some(sets.into_iter())).await
             }
         }
     }
@@ -343,6 +344,8 @@ impl Machine {
         }
         match columns {
             Some(columns) if !is_last => Ok(Some(Event::Set(columns, self.summary))),
+            // Nothing can be held back where one plain statement's rows have ended.
+            None if self.is_one_set() => Ok(None),
             _ => self.end_reply::<P>().await.map(|()| None),
         }
     }

@@ -32,6 +32,9 @@ struct Options {
     /// Run only the contenders whose names hold this text, as for a profile
     #[arg(long)]
     only: Option<String>,
+    /// The filters of our pools in the cases on real servers
+    #[arg(long, default_value = "stat,wall")]
+    filters: String,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -47,7 +50,7 @@ fn main() -> Result<()> {
     filters::run(&mut bench)?;
     for flavor in Flavor::ALL.into_iter().filter(|&flavor| options.db.is_none_or(|db| db == flavor))
     {
-        query::run(&mut bench, flavor)?;
+        query::run(&mut bench, flavor, &options.filters)?;
     }
     ensure!(!bench.results.is_empty(), "no benchmark is called {:?}", options.words.join(" "));
     if let Some(path) = &options.chart {

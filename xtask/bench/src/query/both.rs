@@ -18,7 +18,7 @@ pub(super) fn run(bench: &mut Bench<'_>, db: &Database) -> Result<()> {
         sizes(db),
     )?;
     bench.case(&name("point select, 10000 tasks"), Unit::Calls, &only_compared(), waiters(db))?;
-    let with_tls = Database { offers_tls: true, ..Database::new(db.flavor) };
+    let with_tls = Database { offers_tls: true, ..Database::new(db.flavor, &db.filters) };
     bench.case(&name("point select over TLS"), Unit::Calls, &only_compared(), tls(&with_tls))
 }
 

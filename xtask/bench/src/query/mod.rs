@@ -21,8 +21,8 @@ const BATCH_ROWS: u32 = 2_000;
 /// A million rows, without the server's needing a table of that size.
 const BIG_SCAN: &str = "SELECT a.id, a.name FROM accounts a, accounts b WHERE b.id < 100";
 
-pub(crate) fn run(bench: &mut Bench<'_>, flavor: Flavor) -> Result<()> {
-    let database = Database::new(flavor);
+pub(crate) fn run(bench: &mut Bench<'_>, flavor: Flavor, filters: &str) -> Result<()> {
+    let database = Database::new(flavor, filters);
     match flavor {
         Flavor::Postgres => postgres::run(bench, &database),
         Flavor::MySql | Flavor::MariaDb => mysql::run(bench, &database),
@@ -58,13 +58,14 @@ fn only_compared() -> [Target; 3] {
 /// A server of its own, started for the first case that needs it.
 struct Database {
     flavor: Flavor,
+    filters: String,
     offers_tls: bool,
     db: OnceCell<TestDb>,
 }
 
 impl Database {
-    fn new(flavor: Flavor) -> Self {
-        Self { flavor, offers_tls: false, db: OnceCell::new() }
+    fn new(flavor: Flavor, filters: &str) -> Self {
+        Self { flavor, filters: filters.to_owned(), offers_tls: false, db: OnceCell::new() }
     }
 
     async fn db(&self) -> &TestDb {
@@ -112,9 +113,9 @@ impl Database {
         self.db().await.url()
     }
 
-    /// The default settings, with `stat` and `wall` on.
+    /// The default settings, with the chosen filters.
     async fn config(&self, size: usize) -> Config {
-        Config::new(self.url().await).max_active(size).filters("stat,wall")
+        Config::new(self.url().await).max_active(size).filters(&self.filters)
     }
 }
 
