@@ -19,6 +19,7 @@ pages! {
     libraries: "libraries.md",
     pgbouncer: "pgbouncer.md",
     pipelined: "pipelined.md",
+    readme: "../README.md",
     settings: "settings.md",
     testing: "testing.md",
     tls: "tls.md",
