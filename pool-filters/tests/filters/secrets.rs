@@ -37,8 +37,15 @@ async fn no_password_literal_or_parameter_reaches_any_output(flavor: Flavor) {
     for target in ["pool::trace", "pool::error", "pool::slow", "pool::repeat"] {
         assert!(!capture::lines(&db, target).is_empty(), "{target}");
     }
+    // tokio-postgres has a debug log of its own, which is captured when another package turns the
+    // bridge from `log` on. It shows every client's SQL text, the test kit's too, but must not get
+    // a parameter from us.
+    let captured = capture::everything();
+    let (drivers, ours): (Vec<_>, Vec<_>) =
+        captured.lines().partition(|line| line.contains(" tokio_postgres::"));
+    assert_eq!(drivers.iter().find(|line| line.contains(&PARAMETER.to_string())), None);
     let outputs = [
-        ("events and spans", capture::everything()),
+        ("events and spans", ours.join("\n")),
         ("metrics", format!("{:?}", recorder::series(&db, &[]).keys())),
         ("the report", serde_json::to_string(&pool.report()).unwrap()),
         ("the scope", scope_report),
