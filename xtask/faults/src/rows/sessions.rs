@@ -196,8 +196,8 @@ async fn always_resets_what_a_trigger_set(stage: &Stage) -> Result<()> {
     let trigger = stage.sql.pick(
         "CREATE FUNCTION on_insert() RETURNS trigger LANGUAGE plpgsql \
          AS $$ BEGIN PERFORM leaves_state(); RETURN NEW; END $$; \
-         CREATE TRIGGER sets BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION on_insert()",
-        "CREATE TRIGGER sets BEFORE INSERT ON items FOR EACH ROW SET @tenant = 7",
+         CREATE TRIGGER marks BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION on_insert()",
+        "CREATE TRIGGER marks BEFORE INSERT ON items FOR EACH ROW SET @tenant = 7",
     );
     stage.db.execute(trigger).await;
     is_not_inherited(&stage.pool(config).await?, shows_state(stage), async |connection| {
