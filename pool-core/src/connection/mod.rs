@@ -179,8 +179,10 @@ impl Connection {
         };
         activity.returned = false;
         activity.last_sql = None;
-        let is_clean =
-            !activity.recovery.active && !activity.dirty && activity.transaction.is_clear();
+        let is_clean = !activity.recovery.active
+            && !activity.dirty
+            && activity.transaction.is_clear()
+            && self.session.is_reusable();
         self.touched.store(false, Relaxed);
         self.awaiting_server.store(false, Relaxed);
         self.owner.store(Owner::Chore);

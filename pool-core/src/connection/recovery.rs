@@ -195,7 +195,7 @@ impl Connection {
     /// whether it came to a cancel.
     async fn stop(&self, abandoned: &[Abandoned]) -> Result<bool, GiveUp> {
         let limit = self.pool.info.config.cleanup_timeout;
-        let mut drain = pin!(self.session.drain().fuse());
+        let mut drain = pin!(self.session.drain().map(|drained| drained.map(drop)).fuse());
 
         if let Some(commit) = abandoned.iter().find(|statement| is_commit(&statement.sql)) {
             let patience =

@@ -107,12 +107,19 @@ pub trait Session: Any + Send + Sync {
     async fn is_read_only(&self) -> Result<bool>;
 
     /// Reads and discards what abandoned statements still send, until the server is ready again.
-    /// It starts nothing that had not been sent. Their own errors do not count.
-    async fn drain(&self) -> Result<()>;
+    /// It starts nothing that had not been sent. Gives the error with which the server ended one of
+    /// them, if any; an `Err` means that the session is unusable.
+    async fn drain(&self) -> Result<Option<Error>>;
 
-    /// Asks the server, over another connection, to stop the running statement. After `Ok` the
-    /// request can no longer hit a later one.
+    /// Asks the server, over another connection, to stop the running statement. If the request could
+    /// still hit a later one after `Ok` and a drain, [`is_reusable`](Self::is_reusable) must say so.
     async fn cancel(&self) -> Result<()>;
+
+    /// Whether another borrower may get this session. Asked at each return after a statement, once
+    /// any recovery is over.
+    fn is_reusable(&self) -> bool {
+        true
+    }
 
     /// Puts the session back to its state at login. An error closes the connection.
     async fn reset(&self) -> Result<()>;

@@ -367,6 +367,9 @@ impl Shared {
         connection.recovered().await.map_err(|_| Goodbye::Abort)?;
         let mut must_reset = connection.take_leftovers();
         let session = &*connection.session;
+        if !session.is_reusable() {
+            connection.retire(CloseReason::Unrecoverable);
+        }
         let config = &self.info.config;
         let silence = Goodbye::Terminate { unresponsive: true };
         let failed = |error: Error| {

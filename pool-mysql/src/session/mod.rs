@@ -190,11 +190,16 @@ impl Session for MySession {
         Ok(self.query(sql).await?.is_some())
     }
 
-    async fn drain(&self) -> Result<()> {
+    async fn drain(&self) -> Result<Option<Error>> {
         let unfinished = self.link.unfinished.lock().take();
+        let mut failure = None;
         if let Some(events) = unfinished {
             let mut exchange = Exchange::resume(self.link.clone(), events);
-            while !matches!(exchange.event().await, Event::Done(_)) {}
+            failure = loop {
+                if let Event::Done(result) = exchange.event().await {
+                    break result.err();
+                }
+            };
         }
         let mut wire = self.wire()?;
         if std::mem::take(&mut wire.was_raw) {
@@ -204,7 +209,7 @@ impl Session for MySession {
                 _ => wire.relearn().await?,
             }
         }
-        self.closed().map_or(Ok(()), Err)
+        self.closed().map_or(Ok(failure), Err)
     }
 
     async fn cancel(&self) -> Result<()> {

@@ -152,9 +152,9 @@ impl Session for PgSession {
         Ok(matches!(self.query(sql).await?.as_deref(), Some("on" | "t")))
     }
 
-    async fn drain(&self) -> Result<()> {
+    async fn drain(&self) -> Result<Option<Error>> {
         self.finish_prepares().await;
-        self.wire.barrier().await
+        self.wire.barrier().await.map(|()| None)
     }
 
     async fn cancel(&self) -> Result<()> {

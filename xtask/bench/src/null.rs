@@ -97,8 +97,8 @@ impl Session for Null {
         Ok(false)
     }
 
-    async fn drain(&self) -> Result<()> {
-        Ok(())
+    async fn drain(&self) -> Result<Option<Error>> {
+        Ok(None)
     }
 
     async fn cancel(&self) -> Result<()> {

@@ -180,6 +180,19 @@ impl Run {
         self.facts.transaction.is_some()
     }
 
+    /// Tells this borrow of the connection from earlier ones. It starts at 1 and only grows.
+    #[inline]
+    pub fn borrow_number(&self) -> u64 {
+        self.connection().uses()
+    }
+
+    /// Whether the connection was borrowed for this call alone, so that no later statement of the
+    /// same borrow can read what this one leaves.
+    #[inline]
+    pub fn is_one_call(&self) -> bool {
+        self.one_shot
+    }
+
     /// Notes whether the statement was found prepared.
     #[inline]
     pub fn set_cache_hit(&mut self, hit: bool) {

@@ -272,11 +272,11 @@ impl Session for FakeSession {
         Ok(self.world.lock().read_only)
     }
 
-    async fn drain(&self) -> Result<()> {
+    async fn drain(&self) -> Result<Option<Error>> {
         self.act(Step::Drain, "").play().await?;
-        let _its_own_error = self.answer().await;
+        let failure = self.answer().await.err();
         self.backend(|backend| backend.unread_rows = 0);
-        self.closed().map_or(Ok(()), Err)
+        self.closed().map_or(Ok(failure), Err)
     }
 
     async fn cancel(&self) -> Result<()> {
