@@ -80,6 +80,9 @@ impl Draft {
         } else {
             ServerRole::Any
         });
+        target.postgres.pgbouncer |= self.protocol == Protocol::Postgres
+            && !target.postgres.session_mode
+            && target.hosts.iter().any(is_neon_pooler);
         // Prisma's URLs say so by habit, and PgBouncer takes no start-up options.
         if target.postgres.pgbouncer && self.options == ["-c search_path=public"] {
             self.options.clear();
@@ -99,6 +102,13 @@ impl Draft {
         }
         Ok(target)
     }
+}
+
+/// Neon's pooled URLs lead to a PgBouncer in transaction mode, and have no parameter that says so.
+fn is_neon_pooler(host: &Host) -> bool {
+    let Host::Tcp { name, .. } = host else { return false };
+    let name = name.trim_end_matches('.').to_ascii_lowercase();
+    name.ends_with(".neon.tech") && name.split('.').next().is_some_and(|it| it.ends_with("-pooler"))
 }
 
 /// Reports what the URL asks of a socket that cannot do it.

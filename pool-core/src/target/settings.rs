@@ -56,8 +56,10 @@ pub struct PostgresSettings {
     pub application_name: Option<String>,
     /// The start-up message's `options`, escaped and ready to send, with `currentSchema` and its kin folded in.
     pub options: Option<String>,
-    /// The server is a PgBouncer in transaction mode.
+    /// The server is a PgBouncer in transaction mode, by `pgbouncer=true` or by its host name.
     pub pgbouncer: bool,
+    /// The URL says `pgbouncer=false`: a proxy is taken to be in session mode, without a test.
+    pub session_mode: bool,
 }
 
 /// Settings that only MySQL has.

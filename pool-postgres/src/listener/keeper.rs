@@ -90,6 +90,11 @@ impl Keeper {
     async fn open(&self) -> Result<Arc<PgSession>, ConnectError> {
         let session: Box<dyn Any + Send + Sync> = self.pool.open().await?;
         let session = session.downcast::<PgSession>().expect("this driver's pool opened it");
+        if session.is_shared() {
+            return Err(ConnectError::Rejected(Error::refused(
+                "LISTEN needs a server session of its own: use a pool that connects past PgBouncer",
+            )));
+        }
         let inbox = self.inbox.clone();
         session.wire.on_notification(move |it| inbox.put(ListenerEvent::Notification(it)));
         Ok(session.into())

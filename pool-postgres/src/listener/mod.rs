@@ -72,11 +72,6 @@ impl Pool {
     /// count against `max_active`, and ends when the pool is closed.
     pub async fn listener(&self) -> Result<Listener> {
         let pool = Dedicated::of(self).await?;
-        if pool.info().target.postgres.pgbouncer {
-            return Err(Error::refused(
-                "LISTEN needs a server session of its own: use a pool that connects past PgBouncer",
-            ));
-        }
         let inbox = Arc::new(Inbox::default());
         let requests = Keeper::start(pool, inbox.clone()).await?;
         Ok(Listener { requests, inbox })

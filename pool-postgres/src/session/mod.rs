@@ -1,7 +1,11 @@
 //! PostgreSQL as the pool's core sees it.
 
+mod connector;
+mod failures;
 mod pgbouncer;
 mod prepared;
+mod proxy;
+mod reset;
 mod route;
 mod tap;
 mod turns;
@@ -9,31 +13,23 @@ mod unnamed;
 mod wire;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pool_core::driver::{
-    ConnectError, Connector, Driver, Endpoint, Profile, Session, SessionState,
-};
+use pool_core::driver::{Connector, Driver, Profile, Session, SessionState};
 use pool_core::filter::Sql;
-use pool_core::sql::{Dialect, Syntax, quote_identifier, quote_literal};
+use pool_core::sql::{Dialect, Syntax, quote_literal};
 use pool_core::target::{Protocol, Target};
-use pool_core::tls::Tls;
-use pool_core::{Config, Error, ErrorKind, Result, async_trait};
+use pool_core::{Config, Error, Result, async_trait};
 
+use self::connector::PgConnector;
 use self::pgbouncer::Descriptions;
 use self::prepared::Prepared;
-use self::route::Route;
+use self::proxy::{Mode, Proxy};
+use self::reset::{Baseline, Outcome};
 pub(crate) use self::wire::Wire;
 use crate::error::lost;
-
-/// `DISCARD ALL` without its `DEALLOCATE ALL`, which would drop the cached statements and, for good,
-/// the driver's own. The last query finds what `PREPARE` has left.
-const RESET: &str = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; \
-    SELECT FROM pg_catalog.pg_advisory_unlock_all(); \
-    SELECT name FROM pg_catalog.pg_prepared_statement() WHERE from_sql";
 
 /// Tells a backend from a later one with the same process id.
 const STARTED: &str = "extract(epoch FROM backend_start)::text";
@@ -52,50 +48,7 @@ impl Driver for Postgres {
     }
 
     fn connector(&self, target: &Target, config: &Config) -> Result<Box<dyn Connector>> {
-        if target.postgres.pgbouncer {
-            pgbouncer::check_settings(target, config)?;
-        }
-        let cache_size = config.statement_cache_size.unwrap_or_default();
-        Ok(Box::new(PgConnector {
-            tls: Arc::new(Tls::new(target, Protocol::Postgres)?),
-            cache_size,
-            descriptions: target.postgres.pgbouncer.then(|| Descriptions::new(cache_size)),
-            schema_changes: Arc::default(),
-        }))
-    }
-}
-
-struct PgConnector {
-    tls: Arc<Tls>,
-    cache_size: usize,
-    descriptions: Option<Arc<Descriptions>>,
-    schema_changes: Arc<AtomicU64>,
-}
-
-#[async_trait]
-impl Connector for PgConnector {
-    async fn connect(&self, endpoint: Endpoint) -> Result<Box<dyn Session>, ConnectError> {
-        let attempt = |encryption| {
-            let route = Route { endpoint: endpoint.clone(), tls: self.tls.clone(), encryption };
-            Wire::connect(route, self.schema_changes.clone())
-        };
-        let wire = self.tls.log_in(&endpoint, attempt).await?;
-        let descriptions = self.descriptions.clone();
-        let started = if descriptions.is_none() { backend_start(&wire).await? } else { None };
-        let prepared = Mutex::new(Prepared::new(self.cache_size));
-        Ok(Box::new(PgSession { wire: Arc::new(wire), started, prepared, descriptions }))
-    }
-}
-
-async fn backend_start(wire: &Wire) -> Result<Option<String>, ConnectError> {
-    let process_id = wire.seen.process_id.load(Relaxed);
-    let sql = format!(
-        "SELECT {STARTED} FROM pg_catalog.pg_stat_get_activity({process_id}) WHERE pid = pg_catalog.pg_backend_pid()"
-    );
-    match wire.values(&sql).await {
-        Ok(values) => Ok(values.into_iter().next().flatten()),
-        Err(error) if error.kind() == ErrorKind::Database && wire.closed().is_none() => Ok(None),
-        Err(error) => Err(ConnectError::Unavailable(error)),
+        Ok(Box::new(PgConnector::new(target, config)?))
     }
 }
 
@@ -106,12 +59,25 @@ pub(crate) struct PgSession {
     prepared: Mutex<Prepared>,
     /// Set behind PgBouncer.
     descriptions: Option<Arc<Descriptions>>,
+    /// Set behind a proxy that the pool has noticed by itself.
+    proxy: Option<Arc<Proxy>>,
+    baseline: Baseline,
+}
+
+/// Whether `error` says only that an earlier one has aborted the transaction.
+fn follows_failure(error: &Error) -> bool {
+    error.sqlstate() == Some("25P02")
 }
 
 #[async_trait]
 impl Session for PgSession {
     fn closed(&self) -> Option<Error> {
-        self.wire.closed()
+        self.wire.closed().or_else(|| {
+            let is_other_mode = self.proxy.as_ref()?.mode()? != self.wire.mode();
+            // An open transaction has a backend of its own in either mode, and may finish.
+            (is_other_mode && !self.wire.seen.in_transaction.load(Relaxed))
+                .then(|| lost("the proxy is in another mode than this connection was opened for"))
+        })
     }
 
     fn state(&self) -> SessionState {
@@ -153,12 +119,17 @@ impl Session for PgSession {
     }
 
     async fn drain(&self) -> Result<Option<Error>> {
-        self.finish_prepares().await;
-        self.wire.barrier().await.map(|()| None)
+        let unprepared = self.finish_prepares().await;
+        Ok(self.wire.drain().await?.into_iter().chain(unprepared).min_by_key(follows_failure))
     }
 
     async fn cancel(&self) -> Result<()> {
         self.wire.cancel().await
+    }
+
+    #[inline]
+    fn is_reusable(&self) -> bool {
+        !self.wire.seen.failures.has_unspent_cancel()
     }
 
     #[inline]
@@ -173,15 +144,19 @@ impl Session for PgSession {
         if self.wire.seen.dropped_prepared.load(Relaxed) {
             return Err(lost("the driver's own prepared statements have been deallocated"));
         }
-        let names = self.wire.values(RESET).await?.into_iter().flatten();
-        let deallocate: String = names
-            .map(|name| format!("DEALLOCATE {};", quote_identifier(&name, Dialect::Postgres)))
-            .collect();
-        if !deallocate.is_empty() {
-            self.query(&deallocate).await?;
-        }
-        self.path_is_restored();
-        Ok(())
+        let reason = match self.baseline.restore(&self.wire).await? {
+            Outcome::Restored => {
+                self.path_is_restored();
+                return Ok(());
+            }
+            Outcome::NeedsLogin => "only a new login restores this session",
+            Outcome::OtherBackend => {
+                self.proxy.iter().for_each(|proxy| proxy.note(Mode::Transaction));
+                "the proxy has given this session another backend"
+            }
+        };
+        self.close().await;
+        Err(lost(reason))
     }
 
     async fn close(&self) {

@@ -24,7 +24,9 @@ pub(super) fn check_settings(target: &Target, config: &Config) -> Result<()> {
         Effects::of(sql, Syntax::new(Dialect::Postgres), &config.clean_functions).dirties_session
     };
     let advice = "use ALTER ROLE ... SET, or SET LOCAL in each transaction";
-    let problem = if target.postgres.options.is_some() {
+    // A word such as Neon's `endpoint=...` is for the proxy, and sets nothing.
+    let mut options = target.postgres.options.iter().flat_map(|it| it.split_whitespace());
+    let problem = if options.any(|word| word.starts_with('-')) {
         format!("start-up options (options, currentSchema, timezone, ...) do not hold: {advice}")
     } else if let Some(place) = config.init_sql.iter().position(is_state) {
         format!("statement {} of init_sql would reach only one backend: {advice}", place + 1)
@@ -33,7 +35,7 @@ pub(super) fn check_settings(target: &Target, config: &Config) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::config(format!("with pgbouncer = true, {problem}")))
+    Err(Error::config(format!("behind a PgBouncer in transaction mode, {problem}")))
 }
 
 /// The statements that any of a pool's sessions has had described.

@@ -191,9 +191,11 @@ impl PgSession {
         true
     }
 
-    pub(super) async fn finish_prepares(&self) {
+    /// Gives the server's first error, if any.
+    pub(super) async fn finish_prepares(&self) -> Option<Error> {
         let unfinished = std::mem::take(&mut self.prepared.lock().unfinished);
-        futures_util::future::join_all(unfinished).await;
+        let results = futures_util::future::join_all(unfinished).await;
+        results.into_iter().filter_map(Result::err).find(|it| it.kind() == ErrorKind::Database)
     }
 
     pub(super) fn path_is_restored(&self) {

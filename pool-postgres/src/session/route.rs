@@ -10,6 +10,7 @@ use pool_core::{Error, ErrorKind};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
+use super::proxy::Mode;
 use super::tap::{Seen, Tap};
 use crate::error::lost;
 
@@ -22,6 +23,7 @@ pub(super) struct Route {
     pub(super) tls: Arc<Tls>,
     /// Once a socket is open, what it got: a session's side connections get the same, unasked.
     pub(super) encryption: Encryption,
+    pub(super) mode: Mode,
 }
 
 impl Route {

@@ -13,6 +13,8 @@ use pool_core::ServerError;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::Notify;
 
+use super::failures::{self, Failures};
+
 /// A message's kind and its length.
 pub(super) const HEADER: usize = 5;
 /// No more of a message is kept, so a huge error text costs nothing.
@@ -39,7 +41,8 @@ pub(crate) struct Seen {
     pub(super) type_look_up: Arc<Notify>,
     /// From the start of a COPY to the end of its request.
     is_copying: AtomicBool,
-    copy_error: Mutex<Option<Vec<u8>>>,
+    copy_error: Mutex<Option<ServerError>>,
+    pub(super) failures: Failures,
     /// An error has come, and the ReadyForQuery that follows it has not.
     failing: AtomicBool,
     ready_again: Notify,
@@ -68,17 +71,7 @@ impl Seen {
 
     /// The last error of a COPY under way, since this was last called.
     pub(crate) fn take_copy_error(&self) -> Option<ServerError> {
-        let body = self.copy_error.lock().take()?;
-        let field = |tag: u8| {
-            let text = body.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(&[tag]));
-            text.map(|text| String::from_utf8_lossy(text).into_owned())
-        };
-        Some(ServerError {
-            sqlstate: field(b'C'),
-            vendor_code: None,
-            severity: field(b'V'),
-            message: field(b'M').unwrap_or_default(),
-        })
+        self.copy_error.lock().take()
     }
 
     fn note(&self, kind: u8, body: &[u8]) {
@@ -94,9 +87,11 @@ impl Seen {
                 self.mid_request.store(true, Relaxed);
             }
             (b'E', _) => {
+                let error = failures::parse(body);
                 if self.is_copying.load(Relaxed) {
-                    *self.copy_error.lock() = Some(body.to_vec());
+                    *self.copy_error.lock() = Some(error.clone());
                 }
+                self.failures.note(error);
                 self.failing.store(true, Relaxed);
             }
             (b'G' | b'H', _) => self.is_copying.store(true, Relaxed),

@@ -16,6 +16,7 @@ use tokio_postgres::config::{self, SslMode, SslNegotiation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{AsyncMessage, CancelToken, Client, Notification, SimpleQueryMessage};
 
+use super::proxy::Mode;
 use super::route::{Route, Tapper};
 use super::tap::Seen;
 use super::unnamed::Unnamed;
@@ -107,7 +108,7 @@ impl Wire {
         let wished = route.encryption;
         let (mut socket, end_point) = route.open().await?;
         let seen = Arc::new(Seen::new(schema_changes));
-        if route.endpoint.target().postgres.pgbouncer {
+        if route.mode == Mode::Transaction {
             socket = Box::new(Unnamed::new(socket, seen.type_look_up.clone()));
         }
         let (client, mut connection) = config
@@ -169,6 +170,11 @@ impl Wire {
         self.route.endpoint.target()
     }
 
+    #[inline]
+    pub(super) fn mode(&self) -> Mode {
+        self.route.mode
+    }
+
     fn unavailable(&self) -> Error {
         self.closed().unwrap_or_else(|| lost("the connection is closed"))
     }
@@ -184,6 +190,7 @@ impl Wire {
     }
 
     pub(crate) fn client_mut(&self) -> Result<RwLockMappedWriteGuard<'_, Client>> {
+        self.seen.failures.begin_raw_use();
         let client = self
             .client
             .try_write()
@@ -192,7 +199,11 @@ impl Wire {
         client.ok_or_else(|| self.unavailable())
     }
 
+    /// Every error of the server's that a caller gets must pass here, or [`Self::drain`] gives it again.
     pub(crate) fn convert(&self, error: tokio_postgres::Error) -> Error {
+        if let Some(report) = error.as_db_error() {
+            self.seen.failures.claim(Some(report.code().code()), report.message());
+        }
         self.closed().filter(|_| error.is_closed()).unwrap_or_else(|| convert(error))
     }
 
@@ -221,14 +232,34 @@ impl Wire {
         Ok(rows.collect())
     }
 
+    /// `None` if the server has refused a question of ours, as one that only shares the protocol may.
+    pub(super) fn unless_refused<T>(&self, answer: Result<T>) -> Result<Option<T>> {
+        match answer {
+            Err(error) if error.kind() == ErrorKind::Database && self.closed().is_none() => {
+                Ok(None)
+            }
+            answer => answer.map(Some),
+        }
+    }
+
+    /// A [`drain`](Self::drain) for a caller that reports the failure itself.
+    pub(crate) async fn barrier(&self) -> Result<()> {
+        self.drain().await.map(drop)
+    }
+
     /// Returns once everything sent before has been answered, and proves that replies are in step.
     /// They are not after a `COPY FROM` that failed to start: the server then sends one
     /// ReadyForQuery too many, which a plain Sync would take for its own.
-    pub(crate) async fn barrier(&self) -> Result<()> {
+    ///
+    /// Gives the oldest error of the server's that no caller has been given.
+    pub(super) async fn drain(&self) -> Result<Option<Error>> {
         loop {
             match self.simple_query("").await {
                 Ok(reply) if matches!(reply[..], [SimpleQueryMessage::CommandComplete(_)]) => {
-                    return Ok(());
+                    return Ok(self.seen.failures.take_unclaimed().map(|report| {
+                        let detail = report.message.clone();
+                        Error::database(report).with_detail(detail)
+                    }));
                 }
                 Ok(_) => return Err(lost("the server's replies are out of step")),
                 // The cancel that was meant for the statement before.
@@ -243,7 +274,13 @@ impl Wire {
         let (socket, end_point) =
             opened.map_err(|failure| ConnectError::from(failure).error().clone())?;
         let tapper = Tapper { seen: Arc::default(), end_point };
+        self.seen.failures.expect_cancel();
         self.cancel_token.cancel_query_raw(socket, tapper).await.map_err(convert)
+    }
+
+    /// Logs in a second time as part of the connect that opened this, and so with its credentials.
+    pub(super) async fn twin(&self) -> Result<Self, Failure> {
+        Self::connect(self.route.clone(), Arc::default()).await
     }
 
     /// Logs in once more, the way that this session did.

@@ -1,10 +1,13 @@
 //! pool-postgres against a real server. One binary, so that it is linked once.
 
+mod cancels;
 mod copy;
 mod listener;
 mod pgbouncer;
 mod pipelined;
+mod proxies;
 mod queries;
+mod reset;
 mod sorting;
 #[cfg(feature = "tls")]
 mod tls;

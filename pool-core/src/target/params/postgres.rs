@@ -24,7 +24,10 @@ pub(super) const TABLE: &[Row] = &[
         d.target.postgres.application_name.get_or_insert_with(|| v.to_owned());
         Ok(())
     })),
-    ("pgbouncer", Apply(|d, v| set(&mut d.target.postgres.pgbouncer, boolean(v)?))),
+    ("pgbouncer", Apply(|d, v| {
+        d.target.postgres.pgbouncer = boolean(v)?;
+        set(&mut d.target.postgres.session_mode, !d.target.postgres.pgbouncer)
+    })),
     ("loginTimeout", Translate("connect_timeout", |d, v| connect_timeout(d, seconds(v)?))),
 
     ("options", Apply(raw_options)),

@@ -19,6 +19,9 @@ const READ_SIZE: usize = 16 << 10;
 /// Bounded, so that a client that stops reading holds the server up, as on a real network.
 const QUEUE_LENGTH: usize = 128;
 
+/// The length and the code with which PostgreSQL's CancelRequest begins.
+const CANCEL_REQUEST: [u8; 8] = [0, 0, 0, 16, 0x04, 0xd2, 0x16, 0x2e];
+
 enum Event {
     Bytes(Vec<u8>),
     Close,
@@ -53,6 +56,11 @@ impl Link {
     /// Ends when both sides have closed, and holds the client's socket until then.
     async fn carry(&self, mut client: TcpStream, server: Option<SocketAddr>, delay: Duration) {
         client.set_nodelay(true).ok();
+        if let Some(server) = server
+            && let Some(request) = self.take_cancel(&mut client).await
+        {
+            return self.state.lock().held_cancels.push((server, request));
+        }
         let (from_client, to_client) = client.split();
         let (requests, queued_requests) = mpsc::channel(QUEUE_LENGTH);
         let (replies, queued_replies) = mpsc::channel(QUEUE_LENGTH);
@@ -76,6 +84,16 @@ impl Link {
             self.state.lock().note_client_closed(self.id);
         };
         tokio::join!(client_side, server_side, self.write(queued_replies, to_client));
+    }
+
+    /// The client's first message, if it is a cancel request and those are being held.
+    async fn take_cancel(&self, client: &mut TcpStream) -> Option<Vec<u8>> {
+        if !self.state.lock().faults.holds_cancels {
+            return None;
+        }
+        let mut request = vec![0; 16];
+        client.peek(&mut request).await.ok().filter(|_| request.starts_with(&CANCEL_REQUEST))?;
+        client.read_exact(&mut request).await.ok().map(|_| request)
     }
 
     async fn read(&self, side: Side, mut socket: ReadHalf<'_>, queue: Sender<InFlight>) {

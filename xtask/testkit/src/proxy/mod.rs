@@ -9,7 +9,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
 use self::state::{Admission, Faults, State};
@@ -122,6 +123,28 @@ impl Proxy {
     /// Delays all bytes by `each_way`. Bytes sent together arrive together.
     pub fn set_latency(&self, each_way: Duration) {
         self.state.lock().faults.latency = each_way;
+    }
+
+    /// Closes the socket of each PostgreSQL cancel request at once and keeps the request, as Neon's
+    /// proxy and CockroachDB do for a moment. Only for URLs with `sslmode=disable`, or servers
+    /// without TLS.
+    pub fn hold_cancels(&self) {
+        self.state.lock().faults.holds_cancels = true;
+    }
+
+    /// Cancel requests that are being held.
+    pub fn held_cancels(&self) -> usize {
+        self.state.lock().held_cancels.len()
+    }
+
+    /// Passes on the cancel requests that are being held, and waits until the server has acted.
+    pub async fn release_cancels(&self) {
+        let held = std::mem::take(&mut self.state.lock().held_cancels);
+        for (server, request) in held {
+            let mut socket = TcpStream::connect(server).await.or_fail();
+            socket.write_all(&request).await.or_fail();
+            let _closed_either_way = socket.read(&mut [0]).await;
+        }
     }
 
     /// Leads new connections to another server. Open ones stay where they are.

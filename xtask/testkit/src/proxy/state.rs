@@ -15,6 +15,8 @@ pub(super) struct State {
     pub(super) accepted: usize,
     pub(super) silenced: usize,
     pub(super) round_trips: usize,
+    /// Cancel requests that have been taken and not passed on, each with its server.
+    pub(super) held_cancels: Vec<(SocketAddr, Vec<u8>)>,
     links: HashMap<LinkId, LinkState>,
 }
 
@@ -24,6 +26,7 @@ pub(super) struct Faults {
     pub(super) connect_delay: Duration,
     pub(super) latency: Duration,
     pub(super) trigger: Option<(Vec<u8>, Lose)>,
+    pub(super) holds_cancels: bool,
 }
 
 /// What happens to new connections.
@@ -81,6 +84,7 @@ impl State {
             accepted: 0,
             silenced: 0,
             round_trips: 0,
+            held_cancels: Vec::new(),
             links: HashMap::new(),
         }
     }

@@ -1,4 +1,4 @@
-//! A throwaway PgBouncer in transaction mode.
+//! A throwaway PgBouncer.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::PathBuf;
@@ -28,7 +28,8 @@ usr/sbin/pgbouncer --version >/dev/null 2>&1 ||
 
 /// A PgBouncer before one [`TestDb`], on a loopback port. It ends when this is dropped.
 ///
-/// It hands its backends out in turn, so whatever relies on one of them fails soon.
+/// By default it is in transaction mode and hands its backends out in turn, so whatever relies on one
+/// of them fails soon.
 #[derive(Debug)]
 pub struct PgBouncer {
     url: String,
@@ -72,6 +73,12 @@ impl PgBouncer {
 
     /// Starts one that opens at most `backends` sessions on the server.
     pub async fn start(db: &TestDb, backends: usize) -> Self {
+        Self::with_settings(db, &format!("default_pool_size = {backends}")).await
+    }
+
+    /// Starts one with these lines of `pgbouncer.ini`, which outrank the defaults.
+    pub async fn with_settings(db: &TestDb, lines: &str) -> Self {
+        let lines = lines.to_owned();
         let (name, server, url) = (db.name().to_owned(), db.server().addr(), db.url());
         let users = format!("\"{}\" \"{}\"\n", db.user(), db.password());
         unblock(move || {
@@ -84,7 +91,7 @@ impl PgBouncer {
                 "[databases]\n{name} = host={} port={}\n\
                  [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
                  auth_type = md5\nauth_file = users.txt\npool_mode = transaction\n\
-                 default_pool_size = {backends}\nserver_round_robin = 1\n",
+                 server_round_robin = 1\n{lines}\n",
                 server.ip(),
                 server.port(),
             );
@@ -103,6 +110,11 @@ impl PgBouncer {
     /// The database's URL through it, which ends in `?pgbouncer=true`.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// The same URL with no parameter.
+    pub fn plain_url(&self) -> &str {
+        self.url.trim_end_matches("?pgbouncer=true")
     }
 
     /// Its TCP address.

@@ -1,0 +1,140 @@
+//! Opens a pool's sessions, each in the mode that its address calls for.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use pool_core::driver::{ConnectError, Connector, Endpoint, Session};
+use pool_core::target::{Protocol, Target};
+use pool_core::tls::Tls;
+use pool_core::{Config, Error, ErrorKind, Result, async_trait};
+
+use super::pgbouncer::{self, Descriptions};
+use super::prepared::Prepared;
+use super::proxy::{self, Mode, Proxies, Proxy};
+use super::reset::Baseline;
+use super::route::Route;
+use super::{PgSession, STARTED, Wire};
+
+pub(super) struct PgConnector {
+    tls: Arc<Tls>,
+    cache_size: usize,
+    descriptions: Arc<Descriptions>,
+    schema_changes: Arc<AtomicU64>,
+    proxies: Proxies,
+    /// Why the pool's settings cannot work in transaction mode, if they cannot.
+    unfit: Option<Error>,
+}
+
+impl PgConnector {
+    pub(super) fn new(target: &Target, config: &Config) -> Result<Self> {
+        let unfit = match pgbouncer::check_settings(target, config) {
+            Err(error) if target.postgres.pgbouncer => return Err(error),
+            checked => checked.err(),
+        };
+        let cache_size = config.statement_cache_size.unwrap_or_default();
+        Ok(Self {
+            tls: Arc::new(Tls::new(target, Protocol::Postgres)?),
+            cache_size,
+            descriptions: Descriptions::new(cache_size),
+            schema_changes: Arc::default(),
+            proxies: Proxies::default(),
+            unfit,
+        })
+    }
+
+    async fn log_in(&self, endpoint: &Endpoint, mode: Mode) -> Result<Wire, ConnectError> {
+        let attempt = |encryption| {
+            let route =
+                Route { endpoint: endpoint.clone(), tls: self.tls.clone(), encryption, mode };
+            Wire::connect(route, self.schema_changes.clone())
+        };
+        self.tls.log_in(endpoint, attempt).await
+    }
+
+    fn session(&self, wire: Wire) -> PgSession {
+        PgSession {
+            descriptions: (wire.mode() == Mode::Transaction).then(|| self.descriptions.clone()),
+            wire: Arc::new(wire),
+            started: None,
+            prepared: Mutex::new(Prepared::new(self.cache_size)),
+            proxy: None,
+            baseline: Baseline::default(),
+        }
+    }
+
+    async fn open_shared(
+        &self,
+        endpoint: &Endpoint,
+        proxy: Option<Arc<Proxy>>,
+    ) -> Result<PgSession, ConnectError> {
+        if let Some(unfit) = &self.unfit {
+            return Err(match proxy.and_then(|proxy| proxy.mode()) {
+                Some(_) => ConnectError::Rejected(unfit.clone()),
+                None => ConnectError::Unavailable(unfit.clone().context(
+                    ErrorKind::Connect,
+                    "cannot tell the proxy's mode without a second connection (add pgbouncer=false to the URL for session mode)",
+                )),
+            });
+        }
+        Ok(PgSession { proxy, ..self.session(self.log_in(endpoint, Mode::Transaction).await?) })
+    }
+
+    async fn open(&self, endpoint: &Endpoint) -> Result<PgSession, ConnectError> {
+        let settings = &endpoint.target().postgres;
+        let known = self.proxies.known(endpoint).filter(|it| it.mode() == Some(Mode::Transaction));
+        if settings.pgbouncer || known.is_some() {
+            return self.open_shared(endpoint, known).await;
+        }
+        let wire = self.log_in(endpoint, Mode::Session).await?;
+        let backend = match identify(&wire).await.map_err(ConnectError::Unavailable)? {
+            Peer::Server { started } => return Ok(PgSession { started, ..self.session(wire) }),
+            Peer::Proxy { backend } => backend,
+        };
+        let proxy = self.proxies.at(endpoint);
+        let mode = match settings.session_mode {
+            true => Mode::Session,
+            false => proxy.find_mode(&wire, backend).await.map_err(ConnectError::Unavailable)?,
+        };
+        if mode == Mode::Transaction {
+            // The layer that keeps names off the wire has to be there from the login on.
+            wire.close().await;
+            return self.open_shared(endpoint, Some(proxy)).await;
+        }
+        let baseline = Baseline::behind_proxy(&wire, backend).await;
+        let baseline = baseline.map_err(ConnectError::Unavailable)?;
+        Ok(PgSession { proxy: Some(proxy), baseline, ..self.session(wire) })
+    }
+}
+
+#[async_trait]
+impl Connector for PgConnector {
+    async fn connect(&self, endpoint: Endpoint) -> Result<Box<dyn Session>, ConnectError> {
+        Ok(Box::new(self.open(&endpoint).await?))
+    }
+}
+
+/// What answered a login.
+enum Peer {
+    /// The server itself. `started` is when the backend did, if it will say.
+    Server { started: Option<String> },
+    /// Something that gave another process id than that of `backend`, which runs the queries.
+    Proxy { backend: i32 },
+}
+
+async fn identify(wire: &Wire) -> Result<Peer> {
+    let process_id = wire.seen.process_id.load(Relaxed);
+    let sql = format!(
+        "SELECT {STARTED} FROM pg_catalog.pg_stat_get_activity({process_id}) WHERE pid = pg_catalog.pg_backend_pid()"
+    );
+    if let Some(started) = wire.unless_refused(wire.values(&sql).await)?.and_then(|mut it| it.pop())
+    {
+        return Ok(Peer::Server { started });
+    }
+    // A server that only shares the protocol may lack the function, or give a constant below 1.
+    Ok(match wire.unless_refused(proxy::backend_of(wire).await)? {
+        Some(backend) if backend > 0 && backend != process_id => Peer::Proxy { backend },
+        _ => Peer::Server { started: None },
+    })
+}
