@@ -6,13 +6,17 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::{FixedState, RandomState};
-use quick_cache::Weighter;
 use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
 
-use crate::sql::{self, Effects, Syntax};
+use crate::sql::{Analysis, Effects, Syntax};
 
 /// The cache's budget. It is scan-resistant, so a flood of one-off texts does not push out hot ones.
-const BUDGET_BYTES: u64 = 4 << 20;
+const BUDGET_BYTES: u64 = 8 << 20;
+
+/// Each shard gets an equal part of the budget, and keeps no text that outweighs its part. So their
+/// number is fixed, where by default it grows with the cores. Texts of up to 480 KiB are kept.
+const SHARDS: usize = 8;
 
 /// A statement's text, with what is known about it. `Debug` shows only its shape.
 pub struct Sql {
@@ -20,7 +24,7 @@ pub struct Sql {
     hash: u64,
     syntax: Syntax,
     effects: Effects,
-    shape: OnceLock<Box<str>>,
+    analysis: Analysis,
     memos: OnceLock<Box<Memo>>,
 }
 
@@ -41,7 +45,13 @@ impl Sql {
     /// The text with literals replaced and lists folded: fit for logs, and the same for all runs of
     /// one statement.
     pub fn shape(&self) -> &str {
-        self.shape.get_or_init(|| sql::shape(&self.text, self.syntax).into())
+        self.analysis.shape(&self.text)
+    }
+
+    /// Its kind, the objects that it names, and what the text alone shows of its effects.
+    #[inline]
+    pub fn analysis(&self) -> &Analysis {
+        &self.analysis
     }
 
     /// The session's quoting rules, under which the server reads the text.
@@ -105,9 +115,9 @@ impl fmt::Debug for Sql {
 struct ByBytes;
 
 impl Weighter<u64, Arc<Sql>> for ByBytes {
-    /// The text, its shape, and an allowance for the filters' memos.
+    /// The text, its shape, its references, and an allowance for the filters' memos.
     fn weight(&self, _: &u64, sql: &Arc<Sql>) -> u64 {
-        2 * sql.text.len() as u64 + 512
+        (2 * sql.text.len() + size_of_val(sql.analysis.references()) + 1024) as u64
     }
 }
 
@@ -120,9 +130,13 @@ pub(crate) struct TextCache {
 impl TextCache {
     pub(crate) fn new(clean_functions: Vec<String>) -> Self {
         let usual_texts = 4096;
-        let texts = Cache::with(
-            usual_texts,
-            BUDGET_BYTES,
+        let options = OptionsBuilder::new()
+            .shards(SHARDS)
+            .estimated_items_capacity(usual_texts)
+            .weight_capacity(BUDGET_BYTES)
+            .build();
+        let texts = Cache::with_options(
+            options.expect("the options are complete"),
             ByBytes,
             FixedState::default(),
             DefaultLifecycle::default(),
@@ -136,17 +150,32 @@ impl TextCache {
         match self.texts.get(&hash) {
             Some(sql) if *sql.text == *text && sql.syntax == syntax => sql,
             _ => {
+                let analysis = Analysis::of(text, syntax);
                 let sql = Arc::new(Sql {
                     text: text.into(),
                     hash,
                     syntax,
-                    effects: Effects::of(text, syntax, &self.clean_functions),
-                    shape: OnceLock::new(),
+                    effects: analysis.effects_vouching_for(&self.clean_functions),
+                    analysis,
                     memos: OnceLock::new(),
                 });
                 self.texts.insert(hash, sql.clone());
                 sql
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sql::Dialect;
+
+    #[test]
+    fn a_long_text_is_kept_on_any_machine() {
+        let (cache, syntax) = (TextCache::new(Vec::new()), Syntax::new(Dialect::Postgres));
+        let text = format!("SELECT '{}'", "a".repeat(480 << 10));
+        assert!(Arc::ptr_eq(&cache.get(&text, syntax), &cache.get(&text, syntax)));
+        assert_eq!(cache.texts.num_shards(), SHARDS);
     }
 }

@@ -15,6 +15,13 @@ fn describe(effects: Effects) -> BTreeSet<String> {
         (effects.leaves_transaction_open, "open"),
         (effects.drops_prepared, "drops"),
         (effects.changes_parsing, "parsing"),
+        (effects.changes_schema, "schema"),
+        (effects.is_opaque, "opaque"),
+        (effects.reads_leftovers, "leftovers"),
+        (effects.reads_variables, "variables"),
+        (effects.uses_sequence, "sequence"),
+        (effects.depends_on_clock, "clock"),
+        (effects.outlasts_reset, "outlasts"),
         (effects.statements != 1, &effects.statements.to_string()),
         (controls != ">", &controls),
     ]
@@ -76,5 +83,12 @@ fn the_quoting_mode_decides_what_is_a_statement() {
                 Effects::of(text, Syntax { backslash_escapes, ..Syntax::new(dialect) }, &[]);
             assert_eq!(effects.dirties_session, !backslash_escapes);
         }
+    }
+}
+
+#[test]
+fn a_moment_is_found_in_a_continued_string() {
+    for text in ["SELECT 'to'\n  'day'", "SELECT 'n' -- note\n'ow'"] {
+        assert!(Effects::of(text, Syntax::new(Dialect::Postgres), &[]).depends_on_clock, "{text}");
     }
 }

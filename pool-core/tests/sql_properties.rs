@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use pool_core::sql::{
-    Dialect, Effects, Lexer, Syntax, TokenKind, quote_identifier, quote_literal, shape,
+    Analysis, Dialect, Effects, Lexer, Syntax, TokenKind, quote_identifier, quote_literal, shape,
 };
 
 fn every_syntax() -> impl Iterator<Item = Syntax> {
@@ -53,6 +53,7 @@ fn tokens_tile_any_text_and_nothing_panics() {
             }
             assert_eq!(end, text.len(), "{text:?}");
             Effects::of(&text, syntax, &["a.b".into()]);
+            Analysis::of_routine(&text, &["a"], syntax);
             shape(&text, syntax);
         }
     }

@@ -1,18 +1,19 @@
 //! Reading SQL text without parsing it.
 //!
-//! One [`Lexer`] serves [`Effects`] (what a text does to a session), [`shape`] (what it looks like
+//! One [`Lexer`] serves the [`Analysis`] (what a text does and names), [`shape`] (what it looks like
 //! without its values) and filters. Nothing here fails or recurses, and nothing depends on the
 //! rest of the crate.
 
-mod effects;
+mod analysis;
 mod lexer;
 mod quote;
 mod shape;
 mod split;
 mod token;
+mod window;
 mod words;
 
-pub use effects::{Control, Effects};
+pub use analysis::{Access, Analysis, Control, Effects, Kind, ObjectKind, Reference};
 pub use lexer::{Lexer, MySqlVersion};
 pub use quote::{quote_identifier, quote_literal};
 pub use shape::shape;

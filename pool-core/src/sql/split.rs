@@ -4,6 +4,7 @@
 //! followed by their grammar, not by counting `BEGIN` and `END`, which can also be names.
 
 use super::token::Tokens;
+use super::window::Walk;
 use super::{Dialect, Token, TokenKind};
 
 /// Splits a text's [significant](super::Lexer::significant) tokens into its non-empty statements,
@@ -14,14 +15,25 @@ pub fn split_statements<'t, 'a>(
 ) -> impl Iterator<Item = &'t [Token<'a>]> {
     std::iter::from_fn(move || {
         tokens = &tokens[tokens.iter().position(|token| token.kind != TokenKind::Semicolon)?..];
-        let end = match dialect {
-            Dialect::Postgres => postgres_end(tokens),
-            Dialect::MySql => mysql_end(tokens),
-        };
-        let (statement, rest) = tokens.split_at(end);
-        tokens = rest;
-        Some(statement)
+        let start = tokens;
+        pass_statement(&mut tokens, dialect);
+        Some(&start[..start.len() - tokens.len()])
     })
+}
+
+/// Where the body starts, if `tokens` begin with a routine, trigger, event or compound statement
+/// whose body is not in a string.
+pub fn body_start(tokens: &[Token<'_>], dialect: Dialect) -> Option<usize> {
+    let mut rest = tokens;
+    let found = match dialect {
+        Dialect::MySql => seek_mysql_body(&mut rest),
+        Dialect::Postgres => {
+            tokens.at(0).is_any_word(&["create", "alter"])
+                && tokens.at(object_kind(tokens)).is_any_word(&["function", "procedure"])
+                && rest.seek(|rest| rest.at(0).is_word("begin") && rest.at(1).is_word("atomic"))
+        }
+    };
+    found.then_some(tokens.len() - rest.len())
 }
 
 /// In a `CREATE`, `ALTER` or `DROP`, the index of the word that says what kind of thing it concerns.
@@ -45,171 +57,160 @@ pub fn object_kind(tokens: &[Token<'_>]) -> usize {
     }
 }
 
-fn next_semicolon(tokens: &[Token<'_>], from: usize) -> usize {
-    let found = tokens.from(from).iter().position(|token| token.kind == TokenKind::Semicolon);
-    found.map_or(tokens.len(), |at| from + at)
+/// Moves from a statement's start to its end.
+pub(super) fn pass_statement<'a>(walk: &mut impl Walk<'a>, dialect: Dialect) {
+    match dialect {
+        Dialect::Postgres if walk.peek(0).is_word("create") => pass_postgres_create(walk),
+        Dialect::MySql if seek_mysql_body(walk) => pass_mysql_body(walk),
+        _ => _ = walk.seek(|_| false),
+    }
 }
 
-fn postgres_end(tokens: &[Token<'_>]) -> usize {
-    if !tokens.at(0).is_word("create") {
-        return next_semicolon(tokens, 0);
-    }
-    let kind = tokens.at(object_kind(tokens));
+fn pass_postgres_create<'a>(walk: &mut impl Walk<'a>) {
+    let kind = walk.peek(object_kind(walk.rest()));
     let (rule, routine) = (kind.is_word("rule"), kind.is_any_word(&["function", "procedure"]));
     let (mut depth, mut in_body) = (0_usize, false);
-    for (index, token) in tokens.iter().enumerate() {
+    while let Some(token) = walk.rest().first() {
         match token.kind {
             TokenKind::OpenParen => depth += 1,
             TokenKind::CloseParen => depth = depth.saturating_sub(1),
-            TokenKind::Semicolon if in_body => in_body = !tokens.at(index + 1).is_word("end"),
-            TokenKind::Semicolon if !(rule && depth > 0) => return index,
+            TokenKind::Semicolon if in_body => in_body = !walk.peek(1).is_word("end"),
+            TokenKind::Semicolon if !(rule && depth > 0) => return,
             TokenKind::Word if routine && depth == 0 && !in_body => {
-                in_body = token.is_word("atomic")
-                    && tokens.before(index, 1).is_word("begin")
-                    && !tokens.at(index + 1).is_word("end");
+                in_body = token.is_word("begin")
+                    && walk.peek(1).is_word("atomic")
+                    && !walk.peek(2).is_word("end");
             }
             _ => {}
         }
-    }
-    tokens.len()
-}
-
-fn mysql_end(tokens: &[Token<'_>]) -> usize {
-    match body_start(tokens, Dialect::MySql) {
-        Some(start) => mysql_body_end(tokens, start),
-        None => next_semicolon(tokens, 0),
-    }
-}
-
-/// Where the body starts, if `tokens` begin with a routine, trigger, event or compound statement
-/// whose body is not in a string.
-pub fn body_start(tokens: &[Token<'_>], dialect: Dialect) -> Option<usize> {
-    let first = tokens.at(0);
-    if first.is_any_word(&["create", "alter"]) {
-        let head = &tokens[..next_semicolon(tokens, 0)];
-        match dialect {
-            Dialect::MySql => mysql_body_start(head),
-            Dialect::Postgres => head
-                .windows(2)
-                .position(|pair| pair[0].is_word("begin") && pair[1].is_word("atomic"))
-                .filter(|_| head.at(object_kind(head)).is_any_word(&["function", "procedure"])),
-        }
-    } else if dialect == Dialect::Postgres {
-        None
-    } else if first.is_word("begin") {
-        tokens.at(1).is_word("not").then_some(0)
-    } else {
-        // MariaDB runs compound statements outside routines too.
-        first.is_any_word(MYSQL_BLOCKS).then_some(0)
+        walk.advance(1);
     }
 }
 
 const MYSQL_BLOCKS: &[&str] = &["begin", "if", "case", "loop", "while", "repeat", "for"];
 
-fn mysql_body_start(head: &[Token<'_>]) -> Option<usize> {
+/// Whether `tokens` begin with one of the compound statements that MariaDB runs outside routines too.
+pub(super) fn is_mysql_compound(tokens: &[Token<'_>]) -> bool {
+    let first = tokens.at(0);
+    first.is_any_word(MYSQL_BLOCKS) && (!first.is_word("begin") || tokens.at(1).is_word("not"))
+}
+
+/// Moves to the start of the statement's body. Without one, it stays within the statement.
+fn seek_mysql_body<'a>(walk: &mut impl Walk<'a>) -> bool {
     #[rustfmt::skip]
     const CHARACTERISTICS: &[&str] = &[
         "comment", "language", "sql", "not", "deterministic", "contains", "no", "reads", "modifies",
         "data", "security", "definer", "invoker",
     ];
-    let kind = object_kind(head);
-    let find = |from, accept: &dyn Fn(usize) -> bool| (from..head.len()).find(|&at| accept(at));
-    if head.at(kind).is_word("event") {
-        let is_name = |at| {
-            let previous = head.before(at, 1);
-            previous.kind == TokenKind::Dot || previous.is_any_word(&["event", "exists", "to"])
-        };
-        return Some(find(kind, &|at| head[at].is_word("do") && !is_name(at))? + 1);
+    if !walk.peek(0).is_any_word(&["create", "alter"]) {
+        return is_mysql_compound(walk.rest());
     }
-    if head.at(kind).is_word("trigger") {
-        let body =
-            find(kind, &|at| head[at].is_word("each") && head.at(at + 1).is_word("row"))? + 2;
-        let ordered = head.at(body).is_any_word(&["follows", "precedes"]);
-        return Some(if ordered { body + 2 } else { body });
+    walk.advance(object_kind(walk.rest()));
+    let kind = walk.peek(0);
+    if kind.is_word("event") {
+        let found = walk.seek(|rest| {
+            let before_name = rest.at(0).kind == TokenKind::Dot
+                || rest.at(0).is_any_word(&["event", "exists", "to"]);
+            rest.at(1).is_word("do") && !before_name
+        });
+        walk.advance(if found { 2 } else { 0 });
+        return found;
     }
-    if !head.at(kind).is_any_word(&["procedure", "function"]) {
-        return None;
+    if kind.is_word("trigger") {
+        let found = walk.seek(|rest| rest.at(0).is_word("each") && rest.at(1).is_word("row"));
+        if found {
+            let ordered = walk.peek(2).is_any_word(&["follows", "precedes"])
+                && walk.peek(3).kind != TokenKind::Semicolon;
+            walk.advance(if ordered { 4 } else { 2 });
+        }
+        return found;
     }
     let mut depth = 0_usize;
-    let after_parameters = 1
-        + (kind..head.len()).find(|&at| {
-            depth += usize::from(head[at].kind == TokenKind::OpenParen);
-            let closes = head[at].kind == TokenKind::CloseParen;
-            depth = depth.saturating_sub(usize::from(closes));
-            closes && depth == 0
-        })?;
-    if head.at(kind).is_word("function") {
-        // The body must return a value, so it is a RETURN or a block.
-        let starts = |at| head.at(at).is_word("return") || head.at(at).is_any_word(MYSQL_BLOCKS);
-        return find(after_parameters, &starts);
+    let closes_parameters = |rest: &[Token<'_>]| {
+        depth += usize::from(rest.at(0).kind == TokenKind::OpenParen);
+        let closes = rest.at(0).kind == TokenKind::CloseParen;
+        depth = depth.saturating_sub(usize::from(closes));
+        closes && depth == 0
+    };
+    if !kind.is_any_word(&["procedure", "function"]) || !walk.seek(closes_parameters) {
+        return false;
     }
-    find(after_parameters, &|at| {
-        head[at].kind != TokenKind::String && !head[at].is_any_word(CHARACTERISTICS)
-    })
+    walk.advance(1);
+    if kind.is_word("function") {
+        // The body must return a value, so it is a RETURN or a block.
+        return walk.seek(|rest| rest[0].is_word("return") || rest[0].is_any_word(MYSQL_BLOCKS));
+    }
+    walk.seek(|rest| rest[0].kind != TokenKind::String && !rest[0].is_any_word(CHARACTERISTICS))
 }
 
 /// Walks from the start of one statement in the body to the next until every block is closed.
-fn mysql_body_end(tokens: &[Token<'_>], mut index: usize) -> usize {
+fn pass_mysql_body<'a>(walk: &mut impl Walk<'a>) {
     let mut depth = 0_usize;
-    while let Some(token) = tokens.get(index) {
+    while let Some(&token) = walk.rest().first() {
+        let next = walk.peek(1);
         if token.kind == TokenKind::Semicolon {
             if depth == 0 {
-                return index;
+                return;
             }
-            index += 1;
-        } else if tokens.at(index + 1).text == ":" {
-            index += 2;
+            walk.advance(1);
+        } else if next.text == ":" {
+            walk.advance(2);
         } else if token.is_any_word(&["begin", "loop", "repeat"]) {
             depth += 1;
-            index += if tokens.at(index + 1).is_word("not") { 3 } else { 1 };
+            walk.advance(if next.is_word("not") { 3 } else { 1 });
         } else if token.is_any_word(&["if", "case", "while", "for"]) {
             depth += 1;
-            let keyword = if token.is_any_word(&["if", "case"]) { "then" } else { "do" };
-            index = after_condition(tokens, index + 1, keyword);
+            pass_condition(walk, if token.is_any_word(&["if", "case"]) { "then" } else { "do" });
         } else if token.is_any_word(&["elseif", "when"]) {
-            index = after_condition(tokens, index + 1, "then");
+            pass_condition(walk, "then");
         } else if token.is_word("else") {
-            index += 1;
-        } else if token.is_word("declare")
-            && tokens.at(index + 1).is_any_word(&["continue", "exit", "undo"])
-        {
-            index = after_handler_conditions(tokens, index + 4);
-        } else {
+            walk.advance(1);
+        } else if !pass_handler(walk) {
             // `UNTIL ... END REPEAT` closes its block as `END` does.
             depth = depth.saturating_sub(usize::from(token.is_any_word(&["end", "until"])));
-            index = next_semicolon(tokens, index);
+            walk.seek(|_| false);
         }
     }
-    tokens.len()
 }
 
-/// The index after the `keyword` that ends a condition, passing over `CASE` expressions.
-fn after_condition(tokens: &[Token<'_>], from: usize, keyword: &str) -> usize {
-    let mut cases = 0_usize;
-    for (index, token) in tokens.iter().enumerate().skip(from) {
-        if token.kind == TokenKind::Semicolon {
-            return index;
-        } else if tokens.before(index, 1).kind == TokenKind::Dot {
-            continue;
-        } else if token.is_word("case") {
-            cases += 1;
-        } else if token.is_word("end") {
-            cases = cases.saturating_sub(1);
-        } else if cases == 0 && token.is_word(keyword) {
-            return index + 1;
-        }
+/// Moves from the word that leads a condition past the `keyword` that ends it.
+fn pass_condition<'a>(walk: &mut impl Walk<'a>, keyword: &str) {
+    let mut cases = OpenCases::default();
+    if walk.seek(|rest| cases.is_outside(rest.at(0), rest.at(1)) && rest.at(1).is_word(keyword)) {
+        walk.advance(2);
     }
-    tokens.len()
 }
 
-/// Passes a list such as `NOT FOUND, SQLSTATE VALUE '23000', 1062`.
-fn after_handler_conditions(tokens: &[Token<'_>], mut index: usize) -> usize {
+/// Counts the open `CASE` expressions, whose `THEN` does not end a condition.
+#[derive(Default)]
+pub(super) struct OpenCases(usize);
+
+impl OpenCases {
+    /// Takes in the next token, and says whether it could be a keyword outside any `CASE`.
+    pub(super) fn is_outside(&mut self, previous: &Token<'_>, token: &Token<'_>) -> bool {
+        if previous.kind == TokenKind::Dot {
+            return false;
+        }
+        self.0 += usize::from(token.is_word("case"));
+        self.0 = self.0.saturating_sub(usize::from(token.is_word("end")));
+        self.0 == 0
+    }
+}
+
+/// If MySQL's `DECLARE EXIT HANDLER FOR NOT FOUND, SQLSTATE VALUE '23000', 1062` or the like starts
+/// here, moves to the handler's statement.
+pub(super) fn pass_handler<'a>(walk: &mut impl Walk<'a>) -> bool {
+    if !walk.peek(0).is_word("declare") || !walk.peek(1).is_any_word(&["continue", "exit", "undo"])
+    {
+        return false;
+    }
+    walk.advance(4);
     loop {
-        index += usize::from(tokens.at(index).is_any_word(&["not", "sqlstate"]));
-        index += if tokens.at(index + 1).kind == TokenKind::String { 2 } else { 1 };
-        if tokens.at(index).kind != TokenKind::Comma {
-            return index;
+        walk.advance(usize::from(walk.peek(0).is_any_word(&["not", "sqlstate"])));
+        walk.advance(if walk.peek(1).kind == TokenKind::String { 2 } else { 1 });
+        if walk.peek(0).kind != TokenKind::Comma {
+            return true;
         }
-        index += 1;
+        walk.advance(1);
     }
 }

@@ -102,6 +102,26 @@ impl<'a> Token<'a> {
         self.name().is_some_and(|own| own.eq_ignore_ascii_case(name))
     }
 
+    /// Whether it is a word or a quoted name.
+    #[inline]
+    pub(super) fn is_identifier(&self) -> bool {
+        matches!(self.kind, TokenKind::Word | TokenKind::QuotedName)
+    }
+
+    /// A word in lower case, to match keywords against. Empty for other tokens and longer words.
+    #[inline]
+    pub(super) fn keyword<'b>(&self, buffer: &'b mut [u8; 16]) -> &'b [u8] {
+        match buffer.get_mut(..self.text.len()) {
+            Some(lower) if self.kind == TokenKind::Word => {
+                for (to, from) in lower.iter_mut().zip(self.text.bytes()) {
+                    *to = from.to_ascii_lowercase();
+                }
+                lower
+            }
+            _ => &[],
+        }
+    }
+
     /// Whether `next` follows with nothing in between.
     pub(super) fn touches(&self, next: &Token<'_>) -> bool {
         self.offset + self.text.len() == next.offset

@@ -124,6 +124,11 @@ impl<'a> Lexer<'a> {
         tokens
     }
 
+    /// The whole text.
+    pub(super) fn text(&self) -> &'a str {
+        self.text
+    }
+
     /// The byte at `index`, or NUL past the end.
     #[inline]
     fn byte(&self, index: usize) -> u8 {

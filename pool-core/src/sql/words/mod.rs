@@ -36,9 +36,17 @@ impl Class {
     /// stored function.
     pub(super) const UNSPACED: Self = Self(1 << 9);
 
+    /// A function that runs SQL, or reads tables, given to it as a value.
+    pub(super) const RUNS_SQL: Self = Self(1 << 10);
+    /// One of PostgreSQL's well-known types.
+    pub(super) const TYPE: Self = Self(1 << 11);
+
     /// Any built-in function.
-    pub(super) const FUNCTION: Self =
-        Self::READS.or(Self::WRITES).or(Self::CHANGES_SESSION).or(Self::READS_SESSION);
+    pub(super) const FUNCTION: Self = Self::READS
+        .or(Self::WRITES)
+        .or(Self::CHANGES_SESSION)
+        .or(Self::READS_SESSION)
+        .or(Self::RUNS_SQL);
 
     pub(super) const fn or(self, other: Self) -> Self {
         Self(self.0 | other.0)
@@ -85,7 +93,7 @@ pub fn is_writing_function(name: &str, dialect: Dialect) -> bool {
 
 const LONGEST_WORD: usize = 64;
 
-const SECTIONS: [(&str, Class); 10] = [
+const SECTIONS: [(&str, Class); 12] = [
     ("[reserved]", Class::RESERVED),
     ("[construct]", Class::CONSTRUCT),
     ("[leading]", Class::LEADING),
@@ -96,6 +104,8 @@ const SECTIONS: [(&str, Class); 10] = [
     ("[changes_session]", Class::CHANGES_SESSION),
     ("[reads_session]", Class::READS_SESSION),
     ("[unspaced]", Class::UNSPACED),
+    ("[runs_sql]", Class::RUNS_SQL),
+    ("[type]", Class::TYPE),
 ];
 
 type Table = HashMap<&'static [u8], Class>;

@@ -4,29 +4,15 @@
 //! look-alikes at once: `FROM f() t(a, b)`, `count(*) FILTER (..)`, `price numeric(9, 2)`. The rest
 //! are known by their clause. Whatever is not recognised counts as a call.
 
-use smallvec::SmallVec;
-
+use super::scan::Place;
 use crate::sql::token::Tokens;
+use crate::sql::window::AHEAD;
 use crate::sql::words::Class;
 use crate::sql::{Dialect, Token, TokenKind};
 
-/// What kind of statement the tokens come from.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
-    Query,
-    /// PostgreSQL's `CREATE INDEX`.
-    Index,
-    /// Its other `CREATE` statements.
-    Definition,
-    /// Its `ALTER` statements.
-    Alteration,
-    /// Its `COPY`.
-    Copy,
-}
-
 /// Where we are within one pair of parentheses, as far as that matters.
 #[derive(Clone, Copy, PartialEq)]
-enum Clause {
+pub(super) enum Clause {
     Other,
     /// Among common table expressions, whose names take column lists.
     With,
@@ -36,51 +22,25 @@ enum Clause {
     Prefix,
     /// In an XML or JSON form, where words such as `VALUE` and `PASSING` lead expressions.
     WordedArguments,
+    /// In PostgreSQL's `CAST(..)`, where a type follows `AS`.
+    Cast,
 }
 
-/// Reports the index of the name in each call, keyword forms such as `CAST(..)` aside.
-pub(super) fn calls(
-    tokens: &[Token<'_>],
-    dialect: Dialect,
-    place: Place,
-    mut report: impl FnMut(usize),
-) {
-    let mut walk = Walk { tokens, dialect, place, clause: Clause::Other, prefix_end: None };
-    let mut outer = SmallVec::<[Clause; 16]>::new();
-    for (index, token) in tokens.iter().enumerate() {
-        match token.kind {
-            TokenKind::OpenParen => {
-                if index > 0 && walk.is_call(index - 1, outer.is_empty()) {
-                    report(index - 1);
-                }
-                outer.push(walk.clause);
-                walk.clause = walk.clause_opened_at(index);
-            }
-            TokenKind::CloseParen => {
-                if walk.clause == Clause::Prefix {
-                    walk.prefix_end = Some(index);
-                }
-                walk.clause = outer.pop().unwrap_or(Clause::Other);
-            }
-            // A name with an escape character of its own could be anything.
-            TokenKind::QuotedName if tokens.at(index + 1).is_word("uescape") => report(index + 1),
-            TokenKind::Word => walk.note_clause(index),
-            _ => {}
-        }
-    }
+/// The tokens around a possible call, and what is known of where they stand.
+pub(super) struct Site<'t, 'a> {
+    pub(super) tokens: &'t [Token<'a>],
+    pub(super) dialect: Dialect,
+    pub(super) place: Place,
+    pub(super) clause: Clause,
+    /// The offset of the statement's or the expression's first token.
+    pub(super) start: usize,
+    /// The offset of the parenthesis that closed the last [`Clause::Prefix`].
+    pub(super) prefix_end: Option<usize>,
 }
 
-struct Walk<'t, 'a> {
-    tokens: &'t [Token<'a>],
-    dialect: Dialect,
-    place: Place,
-    clause: Clause,
-    /// The parenthesis that closed the last [`Clause::Prefix`].
-    prefix_end: Option<usize>,
-}
-
-impl Walk<'_, '_> {
-    fn clause_opened_at(&self, open: usize) -> Clause {
+impl Site<'_, '_> {
+    /// The clause within the parenthesis at `open`.
+    pub(super) fn clause_opened_at(&self, open: usize) -> Clause {
         let name = self.tokens.before(open, 1);
         let starts =
             |with: &str| name.text.get(..with.len()).is_some_and(|s| s.eq_ignore_ascii_case(with));
@@ -92,6 +52,8 @@ impl Walk<'_, '_> {
             Clause::Prefix
         } else if name.is_word("sets") && self.tokens.before(open, 2).is_word("grouping") {
             Clause::GroupBy
+        } else if name.is_any_word(&["cast", "treat"]) {
+            Clause::Cast
         } else if starts("xml") || starts("json") {
             Clause::WordedArguments
         } else {
@@ -99,7 +61,8 @@ impl Walk<'_, '_> {
         }
     }
 
-    fn note_clause(&mut self, index: usize) {
+    /// The clause after the word at `index`.
+    pub(super) fn clause_after(&self, index: usize) -> Clause {
         #[rustfmt::skip]
         const ENDS_CLAUSE: &[&str] = &[
             "select", "insert", "update", "delete", "merge", "values", "table", "order", "having",
@@ -107,7 +70,7 @@ impl Walk<'_, '_> {
         ];
         let (token, next) = (&self.tokens[index], self.tokens.at(index + 1));
         match self.clause {
-            Clause::Prefix | Clause::WordedArguments => {}
+            Clause::Prefix | Clause::WordedArguments | Clause::Cast => {}
             _ if token.is_word("with") => {
                 let after_name = self.tokens.at(index + 2);
                 let defines = after_name.kind == TokenKind::OpenParen || after_name.is_word("as");
@@ -115,21 +78,22 @@ impl Walk<'_, '_> {
                     && !next.is_word("ordinality")
                     && !self.is_label(index)
                 {
-                    self.clause = Clause::With;
+                    return Clause::With;
                 }
             }
-            _ if token.is_word("group") && next.is_word("by") => self.clause = Clause::GroupBy,
+            _ if token.is_word("group") && next.is_word("by") => return Clause::GroupBy,
             Clause::With | Clause::GroupBy if token.is_any_word(ENDS_CLAUSE) => {
-                self.clause = Clause::Other;
+                return Clause::Other;
             }
             _ => {}
         }
+        self.clause
     }
 
     /// Whether the token at `name`, which a parenthesis follows, names a function that is called.
-    fn is_call(&self, name: usize, outermost: bool) -> bool {
+    pub(super) fn is_call(&self, name: usize, outermost: bool) -> bool {
         let tokens = self.tokens;
-        if !matches!(tokens[name].kind, TokenKind::Word | TokenKind::QuotedName) {
+        if !tokens.at(name).is_identifier() || tokens[name].offset < self.start {
             return false;
         }
         // A subquery as an argument needs parentheses of its own.
@@ -137,13 +101,18 @@ impl Walk<'_, '_> {
             return false;
         }
         let mut start = name;
-        while start >= 2 && tokens[start - 1].kind == TokenKind::Dot {
+        while tokens.before(start, 1).kind == TokenKind::Dot
+            && tokens.before(start, 2).is_identifier()
+        {
             start -= 2;
         }
         if start == name && self.is_keyword_form(name, outermost) {
             return false;
         }
-        start > 0 && self.leads_operand(start - 1) && !self.names_a_table(start, outermost)
+        if start == 0 || tokens[start].offset <= self.start {
+            return self.place == Place::Expression || tokens[start].offset != self.start;
+        }
+        self.leads_operand(start - 1) && !self.names_a_table(start, outermost)
     }
 
     fn is_keyword_form(&self, name: usize, outermost: bool) -> bool {
@@ -162,14 +131,21 @@ impl Walk<'_, '_> {
         }
         if token.is_word("conflict") {
             // Not a join on a function of that name, if its DO comes before any other CONFLICT.
-            let next = tokens.from(name + 1).iter().find(|t| t.is_any_word(&["do", "conflict"]));
+            let next = self.ahead(name + 1).find(|t| t.is_any_word(&["do", "conflict"]));
             previous.is_word("on") && next.is_some_and(|t| t.is_word("do"))
         } else if token.is_word("insert") {
             // MERGE's `THEN INSERT (columns) VALUES`.
-            let mut rest = tokens.from(name + 2).iter();
-            rest.find(|t| matches!(t.kind, TokenKind::OpenParen | TokenKind::CloseParen))
-                .is_some_and(|t| t.kind == TokenKind::CloseParen)
-                && rest.next().is_some_and(|t| t.is_any_word(&["values", "overriding"]))
+            let mut rest = self.ahead(name + 2);
+            match rest.find(|t| {
+                !t.is_identifier() && !matches!(t.kind, TokenKind::Comma | TokenKind::Dot)
+            }) {
+                Some(close) => {
+                    close.kind == TokenKind::CloseParen
+                        && rest.next().is_some_and(|t| t.is_any_word(&["values", "overriding"]))
+                }
+                // No function takes so many arguments.
+                None => previous.is_word("then"),
+            }
         } else if previous.is_word("not") {
             token.is_any_word(&["ilike", "materialized"])
                 && (tokens.before(name, 2).is_word("as")
@@ -190,7 +166,7 @@ impl Walk<'_, '_> {
                             previous.is_any_word(&["from", "to"])
                                 && token.is_any_word(&["stdin", "stdout"])
                         }
-                        Place::Query | Place::Index => false,
+                        Place::Query | Place::Expression | Place::Index => false,
                     }
         }
     }
@@ -201,6 +177,15 @@ impl Walk<'_, '_> {
         self.clause == Clause::With
             && (previous.kind == TokenKind::Comma || previous.is_any_word(&["with", "recursive"]))
             || self.place == Place::Index && outermost && previous.is_any_word(&["on", "only"])
+    }
+
+    /// The statement's tokens from `index` on, as far as they can be looked at.
+    fn ahead(&self, index: usize) -> impl Iterator<Item = &Token<'_>> {
+        self.tokens
+            .from(index)
+            .iter()
+            .take(AHEAD - 2)
+            .take_while(|token| token.kind != TokenKind::Semicolon)
     }
 
     /// Whether the word at `index` is a name whatever it spells, as in `t.from`.
@@ -234,7 +219,7 @@ impl Walk<'_, '_> {
                     self.clause == Clause::WordedArguments
                 }
             }
-            TokenKind::CloseParen => self.prefix_end == Some(index),
+            TokenKind::CloseParen => self.prefix_end == Some(token.offset),
             // After `::` comes a type.
             TokenKind::Operator => token.text != "::",
             TokenKind::String
@@ -247,4 +232,42 @@ impl Walk<'_, '_> {
             _ => true,
         }
     }
+}
+
+/// The class of the built-in function that a call of the name at `name` surely means, if any.
+pub(super) fn built_in(tokens: &[Token<'_>], name: usize, dialect: Dialect) -> Class {
+    /// Forms of the grammar. Most are not in PostgreSQL's catalog, so `"coalesce"(x)` is a user's.
+    const KEYWORD_FORMS: Class = Class::RESERVED.or(Class::CONSTRUCT);
+    let (token, schema) = (&tokens[name], schema_of(tokens, name));
+    let is_catalog =
+        |schema: &Token<'_>| schema.is_word("pg_catalog") || schema.text == "\"pg_catalog\"";
+    let class = match (dialect, token.name()) {
+        (Dialect::Postgres, Some(text))
+            if (token.kind == TokenKind::Word || !text.bytes().any(|b| b.is_ascii_uppercase()))
+                && schema.is_none_or(is_catalog) =>
+        {
+            Class::of(&text, dialect)
+        }
+        // Quoted, the name of a function that is a keyword means a stored function.
+        (Dialect::MySql, _) if schema.is_none() => Class::of_token(token, dialect),
+        _ => Class::default(),
+    };
+    let respelled = class.is(Class::UNSPACED) && !token.touches(tokens.at(name + 1))
+        || token.kind == TokenKind::QuotedName && class.is(KEYWORD_FORMS);
+    if respelled { Class::default() } else { class }
+}
+
+/// The name that qualifies the one at `name`.
+pub(super) fn schema_of<'t, 'a>(tokens: &'t [Token<'a>], name: usize) -> Option<&'t Token<'a>> {
+    let schema = tokens.before(name, 2);
+    (tokens.before(name, 1).kind == TokenKind::Dot && schema.is_identifier()).then_some(schema)
+}
+
+/// The index of the last part of the dotted name that starts at `start`.
+pub(super) fn last_part(tokens: &[Token<'_>], start: usize) -> usize {
+    let continues = |part: &usize| {
+        tokens.at(part + 1).kind == TokenKind::Dot && tokens.at(part + 2).is_identifier()
+    };
+    // The longest is `database.schema.name`.
+    [start, start + 2].into_iter().find(|part| !continues(part)).unwrap_or(start + 4)
 }
