@@ -121,7 +121,17 @@ mod pgbouncer {
         eventually("the pool changes its mode", || refuses_set(&pool)).await;
     }
 
+    async fn an_option_for_the_proxy_itself_is_no_setting(flavor: Flavor) {
+        let db = TestDb::new(flavor).await;
+        let bouncer = PgBouncer::with_settings(&db, "ignore_startup_parameters = options").await;
+        let with = |options| config(&format!("{}?options={options}", bouncer.plain_url()));
+        assert!(refuses_set(&Pool::connect(with("endpoint%3Dep-a-1")).await.unwrap()).await);
+        let error = Pool::connect(with("-c%20work_mem%3D77")).await.unwrap_err().to_string();
+        assert!(error.contains("start-up options"), "{error}");
+    }
+
     on_postgres!(
+        an_option_for_the_proxy_itself_is_no_setting,
         transaction_mode_is_noticed_however_backends_are_chosen,
         a_noticed_proxy_is_treated_as_with_the_flag,
         session_mode_allows_state_and_a_reset_keeps_the_login,

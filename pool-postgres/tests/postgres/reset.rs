@@ -52,8 +52,44 @@ async fn dblink_connections_do_not_outlast_their_borrower(flavor: Flavor) {
     assert_eq!(process(&pool).await, before);
 }
 
+/// The kit's servers have no PL/Perl, so another extension takes its name and a `SET` its loading.
+async fn a_session_that_has_loaded_an_interpreter_is_replaced(flavor: Flavor) {
+    let (db, pool) = setup(flavor).await;
+    db.execute("UPDATE pg_extension SET extname = 'plperl' WHERE extname = 'plpgsql'").await;
+    for (sql, is_kept) in [("SET work_mem = 77", true), ("SET plperl.use_strict = off", false)] {
+        let before = process(&pool).await;
+        pool.get().await.unwrap().batch_execute(sql).await.unwrap();
+        assert_eq!(process(&pool).await == before, is_kept, "{sql}");
+    }
+}
+
 on_postgres!(
+    a_session_that_has_loaded_an_interpreter_is_replaced,
     a_seed_does_not_outlast_its_borrower,
     a_reset_takes_one_round_trip,
     dblink_connections_do_not_outlast_their_borrower,
 );
+
+mod extensions {
+    use pool_testkit::Extensions;
+
+    use super::*;
+
+    async fn each_borrower_has_the_login_triggers_settings(_: Flavor) {
+        let db = TestDb::on(&Extensions::server().await).await;
+        db.execute(
+            "CREATE FUNCTION greet() RETURNS event_trigger LANGUAGE plpgsql AS
+                $$ BEGIN PERFORM set_config('app.region', 'eu', false); END $$;
+            CREATE EVENT TRIGGER greeting ON login EXECUTE FUNCTION greet()",
+        )
+        .await;
+        let pool = Pool::connect(Config::new(db.url()).filters("").max_active(1)).await.unwrap();
+        for change in ["SET app.region = 'us'", "SET work_mem = 77"] {
+            pool.get().await.unwrap().batch_execute(change).await.unwrap();
+            let region = pool.query_one_scalar::<String, _>("SHOW app.region", &[]).await;
+            assert_eq!(region.unwrap(), "eu");
+        }
+    }
+
+    on_postgres!(each_borrower_has_the_login_triggers_settings);
+}

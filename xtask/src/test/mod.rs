@@ -4,7 +4,7 @@ mod loom;
 mod summary;
 
 use anyhow::Result;
-use pool_testkit::{Flavor, PgBouncer, Server, Tool, ensure_installed};
+use pool_testkit::{Extensions, Flavor, PgBouncer, Server, Tool, ensure_installed};
 
 use self::summary::Summary;
 use crate::cargo::{self, cargo};
@@ -55,6 +55,7 @@ pub(crate) fn run() -> Result<()> {
         }
     };
     provide("pgbouncer", PgBouncer::ensure_installed());
+    provide("extensions", Extensions::ensure_installed());
     for tool in Tool::ALL {
         provide(&tool.to_string(), tool.ensure_installed());
     }

@@ -1,5 +1,6 @@
 //! Installs the servers that are missing.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, anyhow};
@@ -61,7 +62,7 @@ fn install_scripts(flavor: Flavor, sudo: &str) -> Vec<String> {
     private.into_iter().chain(system_script(flavor, sudo)).collect()
 }
 
-fn conda() -> Option<&'static str> {
+pub(crate) fn conda() -> Option<&'static str> {
     ["micromamba", "mamba", "conda"].into_iter().find(|name| on_path(name))
 }
 
@@ -71,9 +72,12 @@ fn conda_script(conda: &str, flavor: Flavor) -> Option<String> {
         Flavor::MySql => "mysql-server=8",
         Flavor::MariaDb => return None,
     };
-    let prefix = private_prefix(flavor);
+    conda_install(conda, &private_prefix(flavor), package)
+}
+
+pub(crate) fn conda_install(conda: &str, prefix: &Path, packages: &str) -> Option<String> {
     let prefix = shlex::try_quote(prefix.to_str()?).ok()?;
-    Some(format!("{conda} create -y -q -p {prefix} --override-channels -c conda-forge {package}"))
+    Some(format!("{conda} create -y -q -p {prefix} --override-channels -c conda-forge {packages}"))
 }
 
 fn system_script(flavor: Flavor, sudo: &str) -> Option<String> {

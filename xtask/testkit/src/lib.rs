@@ -36,6 +36,7 @@ pub use install::ensure_installed;
 pub use proxy::{Lose, Proxy};
 pub use replication::Pair;
 pub use server::certificates::{Authority, Identity};
+pub use server::extensions::Extensions;
 pub use server::pgbouncer::PgBouncer;
 pub use server::{Server, ServerBuilder};
 pub use test_db::{Session, TestDb};

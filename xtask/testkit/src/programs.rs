@@ -53,7 +53,7 @@ impl Program {
             .find_map(|path| Self::inspect(flavor, &path))
     }
 
-    fn inspect(flavor: Flavor, path: &Path) -> Option<Self> {
+    pub(crate) fn inspect(flavor: Flavor, path: &Path) -> Option<Self> {
         // A link's target has the rest of the installation around it.
         let path = path.canonicalize().ok()?;
         let output = command_for(flavor, &path).arg("--version").output().ok()?;

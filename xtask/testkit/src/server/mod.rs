@@ -2,6 +2,7 @@
 
 pub(crate) mod certificates;
 mod endpoint;
+pub(crate) mod extensions;
 mod mysql;
 pub(crate) mod pgbouncer;
 mod postgres;
@@ -43,7 +44,7 @@ impl Server {
 
     /// Describes a private server with settings of its own.
     pub fn builder(flavor: Flavor) -> ServerBuilder {
-        ServerBuilder { flavor, settings: Vec::new(), files: Vec::new() }
+        ServerBuilder { flavor, settings: Vec::new(), files: Vec::new(), has_extensions: false }
     }
 
     /// The server that `cargo xtask test` or `cargo xtask servers` started, or else one that is
@@ -149,6 +150,7 @@ pub struct ServerBuilder {
     flavor: Flavor,
     settings: Vec<(String, String)>,
     files: Vec<(String, Vec<u8>)>,
+    has_extensions: bool,
 }
 
 impl ServerBuilder {

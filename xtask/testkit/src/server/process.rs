@@ -30,7 +30,10 @@ pub(super) struct Process {
 impl Process {
     pub(super) fn start(builder: &ServerBuilder) -> Result<Self> {
         let flavor = builder.flavor;
-        let program = Program::find(flavor).ok_or_else(|| not_installed(flavor))?;
+        let program = match builder.has_extensions {
+            true => super::extensions::program()?,
+            false => Program::find(flavor).ok_or_else(|| not_installed(flavor))?,
+        };
         let sandbox = Sandbox::new(flavor).context("cannot make a temporary folder")?;
         let (port, reserved_port) = reserve_port()?;
         let mut process = Self {
