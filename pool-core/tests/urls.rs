@@ -336,6 +336,56 @@ fn pg_variables_fill_only_what_the_url_leaves_out() {
     assert!(url_from_env(|_| None).unwrap_err().to_string().contains("DATABASE_URL"));
 }
 
+fn with_variables(url: &str, variables: &[(&str, &str)]) -> Result<String, String> {
+    let all = [&[("DATABASE_URL", url)], variables].concat();
+    let get = |name: &str| all.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+    url_from_env(get).map_err(|error| error.to_string())
+}
+
+#[test]
+fn variables_that_ask_for_security_are_honoured_or_refused_by_name() {
+    let required = ("PGREQUIRESSL", "1");
+    for (url, variables, mode) in [
+        ("postgres://db/shop", &[required][..], TlsMode::Require),
+        ("host=db", &[required, ("PGSSLMODE", "verify-ca")], TlsMode::VerifyCa),
+        ("host=db", &[required, ("PGSSLROOTCERT", "ca.pem")], TlsMode::VerifyCa),
+        ("host=db", &[("PGREQUIRESSL", "0"), ("PGSSLMODE", "require")], TlsMode::Require),
+        ("postgres://db?sslmode=", &[("PGSSLMODE", "require")], TlsMode::Require),
+        ("host=db", &[("PGSSLMINPROTOCOLVERSION", "TLSv1.2")], TlsMode::Prefer),
+    ] {
+        assert_eq!(ok(&with_variables(url, variables).unwrap()).tls.mode, mode, "{variables:?}");
+    }
+    for variable in [
+        required,
+        ("PGREQUIRESSL", "perhaps"),
+        ("PGSERVICE", "shop"),
+        ("PGGSSENCMODE", "require"),
+        ("PGREQUIREAUTH", "scram-sha-256"),
+        ("PGREQUIREPEER", "postgres"),
+        ("PGSSLCRL", "revoked.pem"),
+        ("PGSSLCRLDIR", "revoked"),
+        ("PGSSLCERTMODE", "require"),
+        ("PGSSLSNI", "0"),
+        ("PGSSLMINPROTOCOLVERSION", "TLSv1.3"),
+        ("PGMINPROTOCOLVERSION", "3.2"),
+    ] {
+        let error = with_variables("postgres://db?sslmode=prefer", &[variable]).unwrap_err();
+        assert!(error.starts_with(&format!("{} ", variable.0)), "{error}");
+    }
+}
+
+#[test]
+fn neons_pooled_hosts_count_as_pgbouncer() {
+    for (rest, expected) in [
+        ("ep-a-1-pooler.eu-central-1.aws.neon.tech/db", true),
+        ("ep-a-1-pooler.eu-central-1.aws.neon.tech/db?pgbouncer=false", false),
+        ("ep-a-1.eu-central-1.aws.neon.tech/db", false),
+        ("my-pooler.example.com/db", false),
+    ] {
+        assert_eq!(ok(&format!("postgres://{rest}")).postgres.pgbouncer, expected, "{rest}");
+    }
+}
+
 fn jumble(rng: &mut fastrand::Rng, pieces: &[&str]) -> String {
     (0..rng.usize(1..8)).map(|_| pieces[rng.usize(..pieces.len())]).collect()
 }

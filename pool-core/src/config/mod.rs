@@ -225,7 +225,9 @@ impl Config {
 
     /// The default settings, for the server that `DATABASE_URL` and libpq's `PG*` variables name.
     pub fn from_env() -> Result<Self> {
-        let url = target::url_from_env(|name| std::env::var(name).ok());
+        // A value that is not Unicode must not pass for an unset variable.
+        let get = |name: &str| std::env::var_os(name).map(|it| it.to_string_lossy().into_owned());
+        let url = target::url_from_env(get);
         url.map(Self::new).map_err(|error| Error::config(error.to_string()))
     }
 

@@ -65,7 +65,21 @@ async fn ipv6_is_reached_and_a_missing_user_is_the_systems(flavor: Flavor) {
     assert_eq!(text(&pool, "current_user").await.unwrap(), user);
 }
 
+async fn read_only_false_does_not_lift_the_servers_default(flavor: Flavor) {
+    let db = TestDb::new(flavor).await;
+    let write = async |parameter: &str| {
+        let pool = connect(format!("{}?{parameter}", db.url())).await;
+        let written = pool.batch_execute("CREATE TABLE t (); DROP TABLE t").await;
+        written.map_err(|error| assert_eq!(error.sqlstate(), Some("25006"))).is_ok()
+    };
+    assert!(write("readOnly=false").await && !write("readOnly=true").await);
+    db.execute(&format!("ALTER ROLE {} SET default_transaction_read_only = on", db.user())).await;
+    assert!(!write("readOnly=false").await);
+    assert!(write("default_transaction_read_only=off").await);
+}
+
 on_postgres!(
+    read_only_false_does_not_lift_the_servers_default,
     start_up_options_hold_again_after_a_reset,
     a_unix_socket_is_reached_in_each_spelling,
     ipv6_is_reached_and_a_missing_user_is_the_systems,

@@ -6,6 +6,7 @@ mod postgres;
 mod value;
 
 pub(super) use mysql::settle_java_time_zone;
+pub(super) use value::boolean;
 
 use super::Protocol;
 use super::draft::Draft;
@@ -64,7 +65,7 @@ pub(super) fn apply(draft: &mut Draft, parameters: &[Parameter]) -> Result<(), U
             return Err(unknown(draft.protocol, parameter, index + 1));
         };
         let value = parameter.value.as_str();
-        if matches!(effect, Effect::Apply(_) | Effect::Translate(..)) {
+        if matches!(effect, Effect::Apply(_) | Effect::Translate(..)) && !value.is_empty() {
             match applied.iter().find(|(earlier, _)| earlier == synonyms) {
                 Some((_, earlier)) if *earlier == value => continue,
                 Some(_) => refuse!("URL parameter `{name}` is given twice, with different values"),
@@ -78,6 +79,12 @@ pub(super) fn apply(draft: &mut Draft, parameters: &[Parameter]) -> Result<(), U
         draft.target.notes.extend(new_note);
     }
     Ok(())
+}
+
+/// Tries one known parameter on a draft that is then thrown away.
+pub(super) fn check(mut draft: Draft, name: &str, value: &str) -> Outcome {
+    let effect = find(draft.protocol, name).map(|(_, (_, effect))| effect);
+    effect.map_or(Ok(()), |effect| run(effect, &mut draft, value).map(drop))
 }
 
 /// Returns the note to make, if any.

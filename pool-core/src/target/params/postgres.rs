@@ -37,9 +37,8 @@ pub(super) const TABLE: &[Row] = &[
     ("statement_timeout", Translate(START_UP, |d, v| option(d, "statement_timeout", v))),
     ("lock_timeout", Translate(START_UP, |d, v| option(d, "lock_timeout", v))),
     ("idle_in_transaction_session_timeout", Translate(START_UP, |d, v| option(d, "idle_in_transaction_session_timeout", v))),
-    ("readOnly default_transaction_read_only", Translate("the start-up option default_transaction_read_only", |d, v| {
-        option(d, "default_transaction_read_only", if boolean(v)? { "on" } else { "off" })
-    })),
+    ("default_transaction_read_only", Translate(START_UP, |d, v| read_only(d, boolean(v)?))),
+    ("readOnly", Apply(java_read_only)),
 
     ("ssl", Apply(|d, v| {
         // pgjdbc checks the certificate for ssl=true; libpq does not.
@@ -64,7 +63,8 @@ pub(super) const TABLE: &[Row] = &[
     ("gssencmode", Tolerate("GSSAPI is not available", |v| only(v, "disable prefer allow"))),
     ("krbsrvname gsslib gssdelegation kerberosServerName jaasApplicationName jaasLogin", Ignore("GSSAPI is not available")),
     ("require_auth requirepeer sslhostnameverifier", Refuse("that check cannot be made; use sslmode=verify-full or channel_binding=require")),
-    ("service", Refuse("service files (also PGSERVICE) are not read; put the settings in the URL")),
+    ("min_protocol_version", Tolerate("connections use protocol 3.0", |v| only(v, "3.0"))),
+    ("service", Refuse("service files (PGSERVICEFILE, ~/.pg_service.conf) are not read; put the settings in the URL")),
     ("passfile", Ignore("libpq's password file is not read; set the pool's password")),
 
     ("prepareThreshold preferQueryMode default_query_exec_mode", Ignore("set the pool's statement_cache_size, or pgbouncer=true behind PgBouncer")),
@@ -76,6 +76,26 @@ pub(super) const TABLE: &[Row] = &[
       cancelSignalTimeout sendBufferSize receiveBufferSize readOnlyMode unknownLength protocolVersion \
       databaseMetadataCacheFields databaseMetadataCacheFieldsMiB useUnicode serverTimezone", Ignore(JAVA_ONLY)),
 ];
+
+/// To pgjdbc `false` is only the default, and lifts nothing that the database or the role has set.
+fn java_read_only(draft: &mut Draft, value: &str) -> Outcome {
+    let note = if boolean(value)? {
+        read_only(draft, true)?;
+        "`readOnly` is translated to the start-up option default_transaction_read_only"
+    } else {
+        "`readOnly` has no effect: with false, the server's default_transaction_read_only holds"
+    };
+    draft.target.notes.push(note.to_owned());
+    Ok(())
+}
+
+fn read_only(draft: &mut Draft, is_on: bool) -> Outcome {
+    let (value, opposite) = if is_on { ("on", "off") } else { ("off", "on") };
+    if draft.options.contains(&format!("-c default_transaction_read_only={opposite}")) {
+        return Err("conflicts with another that says whether sessions are read-only".to_owned());
+    }
+    option(draft, "default_transaction_read_only", value)
+}
 
 /// The user's own options go first, so that a parameter made for one setting wins over them.
 fn raw_options(draft: &mut Draft, value: &str) -> Outcome {

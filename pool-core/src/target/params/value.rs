@@ -25,7 +25,7 @@ pub(super) fn one_of<T: Copy>(value: &str, choices: &[(&str, T)]) -> Outcome<T> 
 pub(super) const TRUE: &str = "true 1 yes on";
 pub(super) const FALSE: &str = "false 0 no off";
 
-pub(super) fn boolean(value: &str) -> Outcome<bool> {
+pub(in crate::target) fn boolean(value: &str) -> Outcome<bool> {
     one_of(value, &[(TRUE, true), (FALSE, false)])
 }
 
