@@ -27,9 +27,9 @@ impl Dedicated {
         &self.shared.info
     }
 
-    /// Opens a session within `connect_timeout`.
+    /// Opens a session within `connect_timeout`. Filters hear of it only if that fails.
     pub async fn open(&self) -> Result<Box<dyn Session>, ConnectError> {
-        Ok(self.shared.open().await?.session)
+        Ok(self.shared.open_and_tell(false).await?.session)
     }
 
     /// Waits until the pool begins to close, and gives the error that says so.

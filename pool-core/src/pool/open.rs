@@ -102,14 +102,25 @@ pub(super) fn unavailable(message: impl Into<String>) -> ConnectError {
 }
 
 impl Shared {
-    /// Opens a session on the best of the URL's hosts that will do.
+    /// Opens a session for the pool, on the best of the URL's hosts that will do.
     pub(super) async fn open(self: &Arc<Self>) -> Result<Opened, ConnectError> {
+        self.open_and_tell(true).await
+    }
+
+    /// Filters never hear of the end of a session that is not pooled, so they hear only of a failure
+    /// to open it.
+    pub(super) async fn open_and_tell(
+        self: &Arc<Self>,
+        is_pooled: bool,
+    ) -> Result<Opened, ConnectError> {
         self.ensure_hosts_are_tended();
         let began = self.clock.now();
         let result = self.search_hosts().await;
         let outcome = result.as_ref().map(|opened| opened.id).map_err(ConnectError::error);
         let event = Connected { outcome, elapsed: self.clock.now() - began };
-        self.chain.tell(|filter| filter.on_connect(&event));
+        if is_pooled || result.is_err() {
+            self.chain.tell(|filter| filter.on_connect(&event));
+        }
         result
     }
 

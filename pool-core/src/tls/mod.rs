@@ -8,6 +8,7 @@
 mod certificate;
 #[cfg_attr(not(feature = "tls"), path = "absent.rs")]
 mod client;
+mod downgrades;
 #[cfg(feature = "tls")]
 mod pem;
 mod socket;
@@ -18,6 +19,7 @@ use std::error::Error as StdError;
 use std::{fmt, io};
 
 use self::client::Client;
+use self::downgrades::Downgrades;
 pub use self::socket::{Socket, open_socket};
 use crate::driver::{ConnectError, Endpoint};
 use crate::target::{ChannelBinding, Host, Protocol, Target, TlsMode};
@@ -100,6 +102,7 @@ pub struct Tls {
     mode: TlsMode,
     /// `None` if no connection uses TLS.
     client: Option<Client>,
+    downgrades: Downgrades,
 }
 
 impl Tls {
@@ -122,7 +125,7 @@ impl Tls {
                 "url: it asks for TLS, which this build lacks: turn on the driver crate's feature `tls`",
             ));
         }
-        Ok(Self { protocol, mode, client })
+        Ok(Self { protocol, mode, client, downgrades: Downgrades::default() })
     }
 
     /// The first way to try, and the one to fall back on.
@@ -139,22 +142,30 @@ impl Tls {
     }
 
     /// Logs in through `attempt`, a second time if the mode has another way that may work.
+    /// A fall to plain text is logged, for which `is_encrypted` tells what a login has got.
     pub async fn log_in<T, F: Future<Output = Result<T, Failure>>>(
         &self,
         endpoint: &Endpoint,
         attempt: impl Fn(Encryption) -> F,
+        is_encrypted: impl Fn(&T) -> bool,
     ) -> Result<T, ConnectError> {
         let (first, second) = self.ways(endpoint.host());
+        let note = |login: &T, failure| match (first, is_encrypted(login)) {
+            (Encryption::IfOffered, true) => self.downgrades.note_tls(endpoint.host()),
+            (Encryption::IfOffered, false) => self.downgrades.note_plain_text(endpoint, failure),
+            _ => {}
+        };
         let (refusal, second) = match (attempt(first).await, second) {
             (Err(Failure::ThisWay(refusal)), Some(second)) => (refusal, second),
-            (result, _) => return Ok(result?),
+            (result, _) => return Ok(result.inspect(|login| note(login, None))?),
         };
         let way = if second == Encryption::Never { "without" } else { "with" };
         let after_refusal = |error: Error| {
             let kind = error.kind();
             error.context(kind, format_args!("{}; then {way} TLS", refusal.error()))
         };
-        attempt(second).await.map_err(|failure| match failure {
+        let result = attempt(second).await.inspect(|login| note(login, Some(refusal.error())));
+        result.map_err(|failure| match failure {
             Failure::NotOffered => refusal.clone(),
             failure => match failure.into() {
                 // Else the first way may only have been unlucky, and work at the next attempt.

@@ -2,6 +2,7 @@
 
 mod bulkhead;
 mod capture;
+mod connects;
 mod log;
 mod metrics;
 mod recorder;

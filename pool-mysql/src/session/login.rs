@@ -84,7 +84,8 @@ impl Entrance {
         &self,
         endpoint: &Endpoint,
     ) -> Result<(Socket, Route), ConnectError> {
-        self.tls.log_in(endpoint, |encryption| self.attempt(endpoint, encryption)).await
+        let attempt = |encryption| self.attempt(endpoint, encryption);
+        self.tls.log_in(endpoint, attempt, |(_, route)| route.encrypted).await
     }
 
     async fn attempt(

@@ -50,7 +50,7 @@ impl PgConnector {
                 Route { endpoint: endpoint.clone(), tls: self.tls.clone(), encryption, mode };
             Wire::connect(route, self.schema_changes.clone())
         };
-        self.tls.log_in(endpoint, attempt).await
+        self.tls.log_in(endpoint, attempt, Wire::is_encrypted).await
     }
 
     fn session(&self, wire: Wire) -> PgSession {

@@ -175,6 +175,10 @@ impl Wire {
         self.route.mode
     }
 
+    pub(super) fn is_encrypted(&self) -> bool {
+        self.route.encryption != Encryption::Never
+    }
+
     fn unavailable(&self) -> Error {
         self.closed().unwrap_or_else(|| lost("the connection is closed"))
     }
