@@ -15,6 +15,7 @@
 //! }
 //! ```
 
+pub mod catalog;
 mod clock;
 pub mod config;
 mod connection;

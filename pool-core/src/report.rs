@@ -55,6 +55,9 @@ pub enum CloseReason {
     StuckBorrower,
     /// It was taken back under `remove_abandoned`.
     Abandoned,
+    /// A schema change may have let a statement change its session unnoticed, or a new session would
+    /// start with other settings.
+    SchemaChanged,
     /// The application retired it, or made the pool smaller.
     Requested,
     /// The tokio runtime that it ran on has shut down.
@@ -77,6 +80,7 @@ impl CloseReason {
             Self::Unrecoverable => "unrecoverable",
             Self::StuckBorrower => "stuck_borrower",
             Self::Abandoned => "abandoned",
+            Self::SchemaChanged => "schema_changed",
             Self::Requested => "requested",
             Self::RuntimeEnded => "runtime_ended",
             Self::PoolClosed => "pool_closed",
@@ -138,10 +142,24 @@ pub struct Report {
     /// The counters.
     #[serde(flatten)]
     pub counters: Counters,
+    /// What made sessions dirty, the most frequent first.
+    pub reset_causes: Vec<ResetCause>,
     /// Why connects are failing, if they are.
     pub connect_error: Option<String>,
     /// Each filter's report, by its name.
     pub filters: serde_json::Map<String, serde_json::Value>,
+}
+
+/// One reason for which sessions were reset.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ResetCause {
+    /// The shape of the borrow's first dirty statement, cut to 200 characters, if a statement it was.
+    pub sql: Option<String>,
+    /// Why that needs a reset.
+    pub why: String,
+    /// How many resets it has caused.
+    pub count: u64,
 }
 
 /// What a connection is doing.

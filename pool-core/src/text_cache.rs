@@ -5,10 +5,12 @@ use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
+use crossbeam_utils::atomic::AtomicCell;
 use foldhash::fast::{FixedState, RandomState};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
+use crate::catalog::Assessment;
 use crate::sql::{Analysis, Effects, Syntax};
 
 /// The cache's budget. It is scan-resistant, so a flood of one-off texts does not push out hot ones.
@@ -23,8 +25,9 @@ pub struct Sql {
     text: Box<str>,
     hash: u64,
     syntax: Syntax,
-    effects: Effects,
     analysis: Analysis,
+    /// What the catalog last said about it. That holds while the catalog has the same version.
+    pub(crate) assessment: AtomicCell<Assessment>,
     memos: OnceLock<Box<Memo>>,
 }
 
@@ -60,10 +63,10 @@ impl Sql {
         self.syntax
     }
 
-    /// What running it does to the session and the transaction.
+    /// What running it may do, as far as the text shows.
     #[inline]
     pub fn effects(&self) -> &Effects {
-        &self.effects
+        self.analysis.effects()
     }
 
     #[inline]
@@ -124,11 +127,10 @@ impl Weighter<u64, Arc<Sql>> for ByBytes {
 pub(crate) struct TextCache {
     texts: Cache<u64, Arc<Sql>, ByBytes, FixedState>,
     hasher: RandomState,
-    clean_functions: Vec<String>,
 }
 
 impl TextCache {
-    pub(crate) fn new(clean_functions: Vec<String>) -> Self {
+    pub(crate) fn new() -> Self {
         let usual_texts = 4096;
         let options = OptionsBuilder::new()
             .shards(SHARDS)
@@ -141,7 +143,7 @@ impl TextCache {
             FixedState::default(),
             DefaultLifecycle::default(),
         );
-        Self { texts, hasher: RandomState::default(), clean_functions }
+        Self { texts, hasher: RandomState::default() }
     }
 
     #[inline]
@@ -155,7 +157,7 @@ impl TextCache {
                     text: text.into(),
                     hash,
                     syntax,
-                    effects: analysis.effects_vouching_for(&self.clean_functions),
+                    assessment: AtomicCell::new(Assessment::of_text(*analysis.effects())),
                     analysis,
                     memos: OnceLock::new(),
                 });
@@ -173,7 +175,7 @@ mod tests {
 
     #[test]
     fn a_long_text_is_kept_on_any_machine() {
-        let (cache, syntax) = (TextCache::new(Vec::new()), Syntax::new(Dialect::Postgres));
+        let (cache, syntax) = (TextCache::new(), Syntax::new(Dialect::Postgres));
         let text = format!("SELECT '{}'", "a".repeat(480 << 10));
         assert!(Arc::ptr_eq(&cache.get(&text, syntax), &cache.get(&text, syntax)));
         assert_eq!(cache.texts.num_shards(), SHARDS);

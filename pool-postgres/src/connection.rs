@@ -42,7 +42,9 @@ impl Connection {
     /// filters, sorters and limits, and the session is reset after this borrow.
     pub async fn raw(&mut self) -> Result<RawClient<'_>> {
         let raw_use = self.lease.raw().await?;
-        Ok(RawClient { client: raw_use.session::<PgSession>().wire.client_mut()?, _use: raw_use })
+        let session = raw_use.session::<PgSession>();
+        session.before_raw_use(raw_use.borrow_number());
+        Ok(RawClient { client: session.wire.client_mut()?, _use: raw_use })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
@@ -35,13 +35,14 @@ impl Scope<'_> {
         start: impl for<'a> FnOnce(&'a Client, &'a Statement) -> BoxFuture<'a, DriverResult<T>>,
     ) -> Result<(T, Run)> {
         let wire = &self.session().wire;
-        let mut run = self.start(text.sql, StatementKind::Copy, None).await?;
+        let (mut run, mut place) = self.start(text.sql, StatementKind::Copy, None).await?;
         // Behind PgBouncer a cached one may be another session's, and a COPY is bound by its name.
         let statement = match self.session().is_shared() {
             true => self.prepare_anew(&mut run, text.types).await?,
             false => self.statement(&mut run, text.types).await?.0,
         };
         wire.seen.take_copy_error();
+        self.session().before_sending(&run);
         let start = async {
             let result = start(&*wire.client()?, &statement).await;
             match result {
@@ -51,7 +52,7 @@ impl Scope<'_> {
                 }
             }
         };
-        match run.wait(start).await? {
+        match place.send(&mut run, pin!(start)).await? {
             Ok(copy) => Ok((copy, run)),
             Err(error) => Err(run.fail(error)),
         }

@@ -1,6 +1,7 @@
 //! Sends a statement and gathers its reply: the work behind every query method.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::{StreamExt, stream};
@@ -13,7 +14,7 @@ use tokio_postgres::{Row, SimpleQueryMessage};
 use crate::error::convert;
 use crate::parameter::Parameter;
 use crate::reader::{Reader, Reply};
-use crate::session::PgSession;
+use crate::session::{PgSession, Place};
 use crate::statement::{Statement, Text};
 
 pub(crate) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
@@ -34,14 +35,19 @@ impl<'a> Scope<'a> {
         self.lease.session()
     }
 
+    /// Starts a run, and waits until its statement is the next to be sent.
     #[inline]
     pub(crate) async fn start(
         self,
         sql: &str,
         kind: StatementKind,
         parameters: Option<&(dyn fmt::Debug + Sync)>,
-    ) -> Result<Run> {
-        self.lease.start(sql, Call { kind, limits: self.limits, parameters }).await
+    ) -> Result<(Run, Place<'a>)> {
+        let mut place = self.session().order.join();
+        let mut run = self.lease.start(sql, Call { kind, limits: self.limits, parameters }).await?;
+        place.reach(&mut run).await?;
+        run.consult_catalog().await?;
+        Ok((run, place))
     }
 
     /// The run's statement, prepared, and whether it came from the cache.
@@ -51,7 +57,7 @@ impl<'a> Scope<'a> {
         run: &mut Run,
         types: &[Type],
     ) -> Result<(tokio_postgres::Statement, bool)> {
-        let cached = self.session().cached(run.sql(), types);
+        let cached = self.session().cached(run.sql(), types, run.assessment(), || run.is_oldest());
         run.set_cache_hit(cached.is_some());
         if let Some(statement) = cached {
             return Ok((statement, true));
@@ -64,12 +70,14 @@ impl<'a> Scope<'a> {
         run: &mut Run,
         types: &[Type],
     ) -> Result<tokio_postgres::Statement> {
-        let sql = run.sql().clone();
-        run.wait(self.session().prepare(&sql, types)).await?.map_err(|error| run.fail(error))
+        let (sql, assessment) = (run.sql().clone(), *run.assessment());
+        run.wait(self.session().prepare(&sql, types, &assessment))
+            .await?
+            .map_err(|error| run.fail(error))
     }
 
     pub(crate) async fn prepare(self, text: Text<'_>) -> Result<Statement> {
-        let mut run = self.start(text.sql, StatementKind::Prepare, None).await?;
+        let (mut run, _place) = self.start(text.sql, StatementKind::Prepare, None).await?;
         let (description, _) = self.statement(&mut run, text.types).await?;
         run.finish(Ok(0))?;
         Ok(Statement { sql: text.sql.into(), declared_types: text.types.into(), description })
@@ -81,22 +89,29 @@ impl<'a> Scope<'a> {
         params: Params<'_>,
     ) -> Result<Reader<tokio_postgres::RowStream>> {
         let session = self.session();
-        let mut run = self.start(text.sql, StatementKind::Query, Some(&params)).await?;
+        let (mut run, mut place) =
+            self.start(text.sql, StatementKind::Query, Some(&params)).await?;
         let mut may_retry = true;
         loop {
             let (statement, was_cached) = self.statement(&mut run, text.types).await?;
             let sql = run.sql().clone();
-            let error = match run.wait(session.bind(&sql, &statement, params)).await? {
-                Ok(rows) => return Ok(Reader::new(rows, run)),
-                Err(error) => error,
-            };
+            session.before_sending(&run);
+            let error =
+                match place.send(&mut run, pin!(session.bind(&sql, &statement, params))).await? {
+                    Ok(rows) => return Ok(Reader::new(rows, run)),
+                    Err(error) => error,
+                };
             // `bind` fails only before BindComplete, so nothing has run and it can be sent
             // again, unless the server's error has aborted a transaction.
             let is_stale = was_cached && session.forget_if_stale(run.sql(), text.types, &error);
             session.retire_if_deallocated(self.lease);
             let aborted = error.kind() == ErrorKind::Database
                 && session.wire.seen.in_transaction.load(Relaxed);
-            if !is_stale || aborted || !std::mem::take(&mut may_retry) {
+            if !is_stale
+                || aborted
+                || !std::mem::take(&mut may_retry)
+                || !place.rejoin(&mut run).await?
+            {
                 return Err(run.fail(error));
             }
         }
@@ -117,9 +132,9 @@ impl<'a> Scope<'a> {
         sql: &str,
     ) -> Result<Reader<tokio_postgres::SimpleQueryStream>> {
         let session = self.session();
-        let mut run = self.start(sql, StatementKind::Query, None).await?;
+        let (mut run, mut place) = self.start(sql, StatementKind::Query, None).await?;
         let sql = run.sql().clone();
-        session.note(&sql);
+        session.before_sending(&run);
         let send = async {
             session
                 .wire
@@ -128,7 +143,7 @@ impl<'a> Scope<'a> {
                 .await
                 .map_err(|error| session.wire.convert(error))
         };
-        match run.wait(send).await? {
+        match place.send(&mut run, pin!(send)).await? {
             Ok(reply) => Ok(Reader::new(reply, run)),
             Err(error) => Err(run.fail(error)),
         }
@@ -189,10 +204,12 @@ impl<'a> Scope<'a> {
 
     async fn pipeline<P: BorrowToSql + Sync>(self, text: Text<'_>, sets: &[Vec<P>]) -> Result<u64> {
         let session = self.session();
-        let mut run = self.start(text.sql, StatementKind::Batch(sets.len()), None).await?;
+        let (mut run, _place) =
+            self.start(text.sql, StatementKind::Batch(sets.len()), None).await?;
         let (statement, was_cached) = self.statement(&mut run, text.types).await?;
         let client = session.wire.client().map_err(|error| run.fail(error))?;
         let sql = run.sql().clone();
+        session.before_sending(&run);
         let execute = |set: usize| {
             let (client, sql, statement, values) = (&client, &sql, &statement, &sets[set]);
             async move {

@@ -33,6 +33,7 @@ impl Config {
         check_max_active(self.max_active, self.min_idle)?;
         not_above_max_active("initial_size", self.initial_size, self.max_active)?;
         self.check_no_limit_is_zero()?;
+        crate::catalog::check_patterns(&self.clean_functions)?;
 
         if let (Some(warn), Some(take)) = (self.leak_threshold, self.remove_abandoned)
             && warn > take

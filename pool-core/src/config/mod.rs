@@ -202,7 +202,8 @@ settings! {
 
     /// When a returned connection's session is reset.
     session_reset: SessionReset = SessionReset::WhenDirty, |when: SessionReset| when;
-    /// Your own SQL functions that leave the session as it was, so that calling them needs no reset.
+    /// Functions that leave the session as it was, although the catalog cannot show that: `name` or
+    /// `schema.name`, with `*` for any run of characters. Calling them needs no reset.
     #[serde(deserialize_with = "units::names")]
     clean_functions: Vec<String> = Vec::new(), |names: impl IntoIterator<Item = impl Into<String>>| names.into_iter().map(Into::into).collect();
     /// Statements to run on each new connection and after each reset.

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
+use super::Leftovers;
 use super::recovery::Recovery;
 use super::transaction_tracker::TransactionTracker;
+use crate::catalog::Catalog;
 use crate::clock::Moment;
 use crate::filter::Sql;
 use crate::id::IdBlock;
@@ -23,7 +25,9 @@ pub(super) struct Activity {
     pub(super) transaction: TransactionTracker,
     pub(super) recovery: Recovery,
     pub(super) ids: IdBlock,
-    pub(super) dirty: bool,
+    pub(super) leftovers: Leftovers,
+    /// Stands in for the pool's catalog while the borrower has uncommitted schema changes.
+    pub(super) own_catalog: Option<Arc<Catalog>>,
     pub(super) in_raw_use: bool,
     /// The lease is gone, and only a stream keeps the connection out.
     pub(super) returned: bool,

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Connection, Owner, Run};
+use super::{Connection, Owner, ResetReason, Run};
 use crate::driver::Session;
 use crate::filter::{FilterSet, Sql, StatementKind};
 use crate::pool::Goodbye;
-use crate::sql::Dialect;
+use crate::sql::{Control, Dialect};
 use crate::{CloseReason, ConnectionId, Error, ErrorKind, Limits, Pool, Result};
 
 /// How a driver is about to run a statement.
@@ -145,6 +145,11 @@ impl Lease {
         let connection = &self.connection;
         // Recovery first, since an abandoned statement may still change how text is read.
         if connection.attention.load(Relaxed) {
+            let sql = connection.pool.texts.get(text, connection.session.state().syntax);
+            if matches!(sql.effects().first_control, Some(Control::Rollback | Control::RollbackTo))
+            {
+                connection.hurry_recovery(&mut connection.activity.lock());
+            }
             connection.recovered().await?;
         }
         let sql = self.resolve(text, call.kind)?;
@@ -167,7 +172,7 @@ impl Lease {
         if self.one_shot && kind != StatementKind::Control {
             refuse_if_misleading(&sql)?;
         }
-        if sql.effects().dirties_session && session.is_shared() {
+        if sql.analysis().own_effects().dirties_session && session.is_shared() {
             return Err(shared_session(&format!("`{}`", sql.summary())));
         }
         Ok(sql)
@@ -205,7 +210,7 @@ impl Lease {
             ));
         }
         connection.touched.store(true, Relaxed);
-        activity.dirty = true;
+        activity.leftovers.reset.get_or_insert(ResetReason::RawUse);
         activity.in_raw_use = true;
         Ok(RawUse { connection })
     }
@@ -219,7 +224,7 @@ impl Drop for Lease {
 }
 
 #[cold]
-fn shared_session(what: &str) -> Error {
+pub(super) fn shared_session(what: &str) -> Error {
     Error::refused(format!(
         "{what} may change the session, which a proxy shares with others: keep state to the transaction, or name harmless functions in clean_functions"
     ))
@@ -251,6 +256,11 @@ impl<'a> RawUse<'a> {
     pub fn session<S: Session>(&self) -> &'a S {
         self.connection.session_as()
     }
+
+    /// See [`Run::borrow_number`].
+    pub fn borrow_number(&self) -> u64 {
+        self.connection.uses()
+    }
 }
 
 impl Drop for RawUse<'_> {
@@ -258,6 +268,7 @@ impl Drop for RawUse<'_> {
         let mut activity = self.connection.activity.lock();
         activity.in_raw_use = false;
         activity.recovery.after_raw_use();
+        activity.leftovers.needs_refresh = true;
         self.connection.used_at.set(self.connection.pool.clock.coarse());
         self.connection.start_recovery(activity);
     }

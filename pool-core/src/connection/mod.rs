@@ -6,8 +6,10 @@
 
 mod activity;
 mod lease;
+mod leftovers;
 mod recovery;
 mod run;
+mod schema;
 mod sharing;
 mod transaction;
 mod transaction_tracker;
@@ -25,6 +27,7 @@ use tokio::sync::Notify;
 
 use self::activity::Activity;
 pub use self::lease::{Call, Lease, RawUse};
+pub(crate) use self::leftovers::{Leftovers, ResetReason};
 pub use self::run::Run;
 pub use self::transaction::Transaction;
 use crate::clock::{AtomicMoment, Moment};
@@ -74,6 +77,8 @@ pub(crate) struct Connection {
     awaiting_server: AtomicBool,
     /// Mirrors [`Activity::needs_attention`], so that a run need not lock for each row.
     attention: AtomicBool,
+    /// Mirrors [`Activity::own_catalog`], for the same reason.
+    has_own_catalog: AtomicBool,
     activity: Mutex<Activity>,
     /// Rings when recovery ends, and when a run ends during it.
     progress: Notify,
@@ -105,6 +110,7 @@ impl Connection {
             announced: AtomicBool::new(false),
             awaiting_server: AtomicBool::new(false),
             attention: AtomicBool::new(false),
+            has_own_catalog: AtomicBool::new(false),
             activity: Mutex::new(Activity::default()),
             progress: Notify::new(),
             pool,
@@ -172,15 +178,21 @@ impl Connection {
             return;
         }
         let config = &self.pool.info.config;
-        activity.dirty = match config.session_reset {
-            SessionReset::WhenDirty => activity.dirty,
-            SessionReset::Always => self.touched.load(Relaxed),
-            SessionReset::Never => false,
-        };
+        let (touched, leftovers) = (self.touched.load(Relaxed), &mut activity.leftovers);
+        match config.session_reset {
+            SessionReset::WhenDirty => {}
+            SessionReset::Always => leftovers.reset = touched.then_some(ResetReason::Setting),
+            SessionReset::Never => leftovers.reset = None,
+        }
+        leftovers.needs_refresh |= touched && self.pool.catalog.claim_refresh(self.used_at.get());
+        if activity.recovery.active {
+            self.hurry_recovery(&mut activity);
+        }
         activity.returned = false;
         activity.last_sql = None;
         let is_clean = !activity.recovery.active
-            && !activity.dirty
+            && activity.leftovers.is_empty()
+            && activity.own_catalog.is_none()
             && activity.transaction.is_clear()
             && self.session.is_reusable();
         self.touched.store(false, Relaxed);
@@ -231,6 +243,7 @@ impl Connection {
         let wakers: Vec<_> =
             activity.running.iter().filter_map(|running| running.waker.clone()).collect();
         let event = activity.transaction.clear(self.id, self.pool.clock.now());
+        self.settle_schema_change(&mut activity, true);
         drop(activity);
 
         wakers.into_iter().for_each(std::task::Waker::wake);

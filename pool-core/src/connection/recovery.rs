@@ -12,13 +12,13 @@ use futures_util::future::{FusedFuture, FutureExt};
 use parking_lot::MutexGuard;
 use tokio::time::timeout;
 
-use super::Connection;
 use super::activity::{Activity, is_commit};
 use super::transaction_tracker::{Doom, Fate, Observation};
+use super::{Connection, Leftovers};
 use crate::clock::{Moment, within};
 use crate::filter::Sql;
 use crate::pool::Goodbye;
-use crate::sql::Effects;
+use crate::sql::{Analysis, Effects};
 use crate::{CloseReason, Error, ErrorKind, Result};
 
 /// Time for a dropped statement to finish by itself, since a cancel costs a connection to the server.
@@ -36,9 +36,26 @@ pub(super) struct Abandoned {
     /// By a limit or a cancel, as opposed to a dropped future.
     pub(super) stopped: bool,
     pub(super) reading: bool,
+    pub(super) finish: Finish,
     /// No live statement of the same borrower was sent before it.
     pub(super) at_head: bool,
     pub(super) deadline: Moment,
+}
+
+/// Whether a dropped result is read to its end, within its limit, in place of being cancelled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Finish {
+    Never,
+    /// For as long as the borrower may still commit its transaction.
+    UnlessRolledBack,
+    Always,
+}
+
+/// How abandoned statements have ended.
+enum Stopped {
+    /// By themselves, with the server's error if one failed.
+    Finished(Option<Error>),
+    Cancelled,
 }
 
 /// The work that recovery has yet to do, in this order.
@@ -47,6 +64,8 @@ pub(super) struct Recovery {
     abandoned: Vec<Abandoned>,
     raw_use_ended: bool,
     rollback: Option<Rollback>,
+    /// The transaction is about to be rolled back, so its dropped results need not be finished.
+    is_hurried: bool,
     /// A task is at it.
     pub(super) active: bool,
     /// An abandoned COMMIT may still be running, so the session's work must not be stopped.
@@ -124,6 +143,14 @@ impl Connection {
         });
     }
 
+    /// Tells a recovery that is under way that the transaction is given up.
+    pub(super) fn hurry_recovery(&self, activity: &mut Activity) {
+        if activity.recovery.active {
+            activity.recovery.is_hurried = true;
+            self.progress.notify_waiters();
+        }
+    }
+
     /// Waits until no recovery is under way. An error means that the session has been ended.
     pub(crate) async fn recovered(&self) -> Result<()> {
         self.until(|activity| !activity.recovery.active).await
@@ -156,6 +183,7 @@ impl Connection {
                 let rollback = recovery.rollback.take_if(|_| !must_drain);
                 if !must_drain && rollback.is_none() {
                     recovery.active = false;
+                    recovery.is_hurried = false;
                     recovery.awaits_commit = false;
                     self.attention.store(activity.needs_attention(), Relaxed);
                     drop(activity);
@@ -168,13 +196,22 @@ impl Connection {
                 self.roll_back(rollback).await?;
                 continue;
             }
-            let interrupted = self.stop(&abandoned).await?;
+            let stopped = self.stop(&abandoned).await?;
+            let fate = |may_succeed: bool| match &stopped {
+                Stopped::Finished(None) if may_succeed => Fate::Succeeded,
+                Stopped::Finished(error) => Fate::Abandoned(error.as_ref()),
+                Stopped::Cancelled => Fate::Abandoned(None),
+            };
             for statement in &abandoned {
-                self.observe(statement.sql.effects(), Fate::Abandoned);
+                self.observe(statement.sql.effects(), fate(statement.finish != Finish::Never));
             }
             if raw_use_ended {
-                let unknown = Effects::of("", self.session.state().syntax, &[]);
-                self.observe(&unknown, if interrupted { Fate::Abandoned } else { Fate::Succeeded });
+                // The errors of what ran on the driver's own client went to its caller.
+                let fate = match stopped {
+                    Stopped::Finished(_) => Fate::Succeeded,
+                    Stopped::Cancelled => Fate::Abandoned(None),
+                };
+                self.observe(Analysis::of("", self.session.state().syntax).effects(), fate);
             }
         }
     }
@@ -185,28 +222,49 @@ impl Connection {
         let in_transaction = self.session.state().in_transaction;
         let seen = Observation { effects, fate, in_transaction, connection: self.id, now };
         let event = {
-            let Activity { transaction, ids, .. } = &mut *self.activity.lock();
+            let activity = &mut *self.activity.lock();
+            self.settle_schema_change(activity, true);
+            let Activity { transaction, ids, .. } = activity;
             transaction.observe(&seen, ids)
         };
         self.announce_transaction(event);
     }
 
-    /// Lets the abandoned statements finish or cancels them, and drains what they send. Tells
-    /// whether it came to a cancel.
-    async fn stop(&self, abandoned: &[Abandoned]) -> Result<bool, GiveUp> {
+    /// Lets the abandoned statements finish or cancels them, and drains what they send.
+    async fn stop(&self, abandoned: &[Abandoned]) -> Result<Stopped, GiveUp> {
         let limit = self.pool.info.config.cleanup_timeout;
-        let mut drain = pin!(self.session.drain().map(|drained| drained.map(drop)).fuse());
+        let mut drain = pin!(self.session.drain().fuse());
 
         if let Some(commit) = abandoned.iter().find(|statement| is_commit(&statement.sql)) {
             let patience =
                 (commit.deadline - self.pool.clock.now()).min(limit.unwrap_or(Duration::MAX));
             return match timeout(patience, drain).await {
-                Ok(drained) => drained.map(|()| false).map_err(|error| (error, Goodbye::Abort)),
+                Ok(drained) => {
+                    drained.map(Stopped::Finished).map_err(|error| (error, Goodbye::Abort))
+                }
                 Err(_) => Err((
                     Error::new(ErrorKind::ConnectionLost, "a COMMIT got no answer"),
                     Goodbye::Abort,
                 )),
             };
+        }
+
+        if abandoned.iter().all(|statement| statement.finish != Finish::Never) {
+            let deadline = abandoned.iter().map(|statement| statement.deadline).min();
+            let deadline = deadline.filter(|&deadline| deadline != Moment::NEVER);
+            let may_hurry = abandoned.iter().all(|it| it.finish == Finish::UnlessRolledBack);
+            // A statement that is dropped meanwhile may be a runaway, which must not wait for this.
+            let is_over = |activity: &Activity| {
+                let recovery = &activity.recovery;
+                may_hurry && recovery.is_hurried
+                    || recovery.abandoned.iter().any(|later| later.finish == Finish::Never)
+            };
+            let patience =
+                within(deadline.map(|it| it - self.pool.clock.now()), self.until(is_over));
+            tokio::select! {
+                drained = &mut drain => return drained.map(Stopped::Finished).map_err(failed),
+                _ = patience => {}
+            }
         }
 
         let grace = match abandoned.first() {
@@ -215,7 +273,7 @@ impl Connection {
             _ => GRACE,
         };
         if let Ok(drained) = timeout(grace, &mut drain).await {
-            return drained.map(|()| false).map_err(failed);
+            return drained.map(Stopped::Finished).map_err(failed);
         }
 
         // A cancel stops whatever is running, so it must wait for the borrower's other statements.
@@ -228,7 +286,7 @@ impl Connection {
         }
         if !drain.is_terminated() {
             tokio::select! {
-                drained = &mut drain => return drained.map(|()| false).map_err(failed),
+                drained = &mut drain => return drained.map(|_| Stopped::Cancelled).map_err(failed),
                 alone = self.until(|activity| activity.running.is_empty()) => alone.map_err(failed)?,
             }
         }
@@ -245,7 +303,7 @@ impl Connection {
                     drained.map_err(failed)?;
                 }
             }
-            Ok(true)
+            Ok(Stopped::Cancelled)
         };
         within(limit, cancel_until_drained).await.ok_or_else(|| too_slow("stopping it"))?
     }
@@ -254,14 +312,14 @@ impl Connection {
     /// first, or the cancel could hit the next statement.
     async fn cancel_once(
         &self,
-        mut drain: Pin<&mut impl FusedFuture<Output = Result<()>>>,
+        mut drain: Pin<&mut impl FusedFuture<Output = Result<Option<Error>>>>,
     ) -> Result<(), GiveUp> {
         self.pool.desk().counters.cancels += 1;
         let mut cancel = self.session.cancel();
         loop {
             tokio::select! {
                 confirmed = &mut cancel => return confirmed.map_err(failed),
-                drained = &mut drain => drained.map_err(failed)?,
+                drained = &mut drain => drop(drained.map_err(failed)?),
             }
         }
     }
@@ -282,13 +340,17 @@ impl Connection {
             .ok_or_else(|| too_slow("the rollback"))?;
 
         let mut activity = self.activity.lock();
+        self.settle_schema_change(&mut activity, false);
         match (rollback, result) {
             (Rollback::All, Ok(_)) => {
                 let event = activity.transaction.clear(self.id, self.pool.clock.now());
                 drop(activity);
                 self.announce_transaction(event);
             }
-            (Rollback::ToSavepoint(_), Ok(_)) => activity.transaction.doom = None,
+            (Rollback::ToSavepoint(_), Ok(_)) => {
+                activity.transaction.doom = None;
+                activity.transaction.first_error = None;
+            }
             (Rollback::ToSavepoint(_), Err(error)) if error.kind() == ErrorKind::Database => {
                 activity.transaction.doom = Some(Doom::Failed(error));
             }
@@ -298,13 +360,13 @@ impl Connection {
     }
 
     /// After a return and its recovery: forgets the borrower's transaction, which the caller rolls
-    /// back if the server has one open, and tells whether the session is dirty.
-    pub(crate) fn take_leftovers(&self) -> bool {
+    /// back if the server has one open, and gives what else is left to do.
+    pub(crate) fn take_leftovers(&self) -> Leftovers {
         let mut activity = self.activity.lock();
         let event = activity.transaction.clear(self.id, self.pool.clock.now());
-        let dirty = std::mem::take(&mut activity.dirty);
+        let leftovers = std::mem::take(&mut activity.leftovers);
         drop(activity);
         self.announce_transaction(event);
-        dirty
+        leftovers
     }
 }

@@ -8,12 +8,13 @@ use crate::pool::Goodbye;
 use crate::{CloseReason, Error, ErrorKind, Result};
 
 impl Lease {
-    /// Whether the pool would close or validate the connection if it came back now.
+    /// Whether the pool would close, validate or use the connection if it came back now.
     pub fn is_due(&self) -> bool {
         let connection = &self.connection;
         connection.retired().is_some()
             || connection.doubted.load(Relaxed)
             || connection.pool.clock.coarse() >= connection.expires_at
+            || connection.pool.catalog.is_refresh_due(connection.pool.clock.coarse())
             || connection.session.closed().is_some()
     }
 

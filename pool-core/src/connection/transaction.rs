@@ -71,6 +71,8 @@ impl<'a> Transaction<'a> {
 
     /// Rolls back. It is an error if one of the statements has committed, or may have.
     pub async fn rollback(mut self) -> Result<()> {
+        let connection = &self.lease.connection;
+        connection.hurry_recovery(&mut connection.activity.lock());
         match (self.doom().await?, &self.savepoint) {
             (Some(Doom::Ended(End::RolledBack)), _) => {}
             (Some(doom @ Doom::Ended(_)), _) => return Err(doom.error()),
@@ -101,6 +103,7 @@ impl<'a> Transaction<'a> {
         let call =
             Call { kind: StatementKind::Control, limits: self.limits.as_ref(), parameters: None };
         let mut run = self.lease.start(sql, call).await?;
+        run.consult_catalog().await?;
         let sql = run.sql().clone();
         let result = run.wait(self.lease.connection.session.control(&sql)).await?;
         run.finish(result.map(|()| 0)).map(drop)
@@ -123,6 +126,7 @@ impl Drop for Transaction<'_> {
             connection.touched.store(true, std::sync::atomic::Ordering::Relaxed);
             let mut activity = connection.activity.lock();
             activity.recovery.roll_back(self.savepoint.take());
+            connection.hurry_recovery(&mut activity);
             connection.start_recovery(activity);
         }
     }

@@ -13,6 +13,8 @@ pub(super) struct TransactionTracker {
     /// A `Transaction` value is alive, so its owner believes that statements run inside one.
     pub(super) scoped: bool,
     pub(super) doom: Option<Doom>,
+    /// The first of the server's errors since a statement of the transaction last succeeded.
+    pub(super) first_error: Option<Error>,
 }
 
 /// Why the borrower's transaction cannot go on.
@@ -37,15 +39,15 @@ pub(super) enum End {
 impl End {
     fn of(effects: &Effects, fate: Fate<'_>) -> Self {
         let rolls_back = has_rollback(effects);
-        // A procedure, whose handler may roll back and report success.
-        let is_opaque = effects.dirties_session && effects.changes_parsing && !effects.only_session;
+        // A procedure's handler may roll back and report success.
+        let is_opaque = effects.is_opaque;
         match fate {
             Fate::Succeeded if !effects.may_commit && rolls_back => Self::RolledBack,
             Fate::Succeeded if effects.may_commit && !rolls_back && !is_opaque => Self::Committed,
             Fate::Failed(error) if !effects.may_commit || !error.may_have_committed() => {
                 Self::RolledBack
             }
-            Fate::Abandoned if !effects.may_commit => Self::RolledBack,
+            Fate::Abandoned(_) if !effects.may_commit => Self::RolledBack,
             _ => Self::Unknown,
         }
     }
@@ -96,7 +98,8 @@ pub(super) fn already_in_transaction() -> Error {
 pub(super) enum Fate<'a> {
     Succeeded,
     Failed(&'a Error),
-    Abandoned,
+    /// Its caller has gone, and has not heard of this error of the server's, if there was one.
+    Abandoned(Option<&'a Error>),
 }
 
 /// A statement that has ended, and the server's word on the transaction after it.
@@ -157,8 +160,12 @@ impl TransactionTracker {
                 Some(Doom::Ended(End::of(seen.effects, seen.fate)))
             }
             _ if ended && meant_to_end => None,
-            Fate::Abandoned if ended && seen.effects.may_commit => Some(Doom::Ended(End::Unknown)),
-            Fate::Abandoned if ended || seen.in_transaction => Some(Doom::Interrupted),
+            Fate::Abandoned(_) if ended && seen.effects.may_commit => {
+                Some(Doom::Ended(End::Unknown))
+            }
+            Fate::Abandoned(error) if ended || seen.in_transaction => {
+                Some(error.cloned().map_or(Doom::Interrupted, Doom::Failed))
+            }
             Fate::Failed(error) if ended => Some(Doom::Failed(error.clone())),
             Fate::Succeeded if first_control == Some(Control::RollbackTo) => None,
             Fate::Succeeded
@@ -169,6 +176,13 @@ impl TransactionTracker {
             }
             _ => self.doom.take(),
         };
+        match seen.fate {
+            Fate::Failed(error) if error.kind() == ErrorKind::Database => {
+                self.first_error.get_or_insert_with(|| error.clone());
+            }
+            Fate::Succeeded => self.first_error = None,
+            _ => {}
+        }
 
         if ended {
             let committed = succeeded && last_control != Some(Control::Rollback);
@@ -189,6 +203,16 @@ impl TransactionTracker {
         })
     }
 
+    /// The error for a COMMIT that the server has answered by rolling back.
+    #[cold]
+    pub(super) fn rolled_back(&self) -> Error {
+        let message = "the server rolled the transaction back instead of committing it, because one of its statements had failed";
+        match self.first_error.clone() {
+            Some(cause) => cause.context(ErrorKind::TransactionAborted, message),
+            None => Error::new(ErrorKind::TransactionAborted, message),
+        }
+    }
+
     /// The pool has rolled back, or ended the session.
     pub(super) fn clear(
         &mut self,
@@ -206,6 +230,7 @@ impl TransactionTracker {
         connection: ConnectionId,
         now: Moment,
     ) -> Option<TransactionEvent> {
+        self.first_error = None;
         let (id, began) = self.open.take()?;
         Some(TransactionEvent { id, connection, step, elapsed: now - began })
     }

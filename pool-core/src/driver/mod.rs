@@ -16,6 +16,7 @@ use async_trait::async_trait;
 
 pub use self::endpoint::{Endpoint, Login};
 pub use self::statement_cache::StatementCache;
+use crate::catalog::{Definition, Name};
 pub use crate::connection::{Call, Lease, RawUse, Run, Transaction};
 use crate::filter::Sql;
 pub use crate::pool::Dedicated;
@@ -119,6 +120,24 @@ pub trait Session: Any + Send + Sync {
     /// any recovery is over.
     fn is_reusable(&self) -> bool {
         true
+    }
+
+    /// Whether [`look_up`](Self::look_up) can run now without the borrower noticing. Where it cannot,
+    /// the pool asks after the return.
+    fn can_look_up(&self) -> bool {
+        false
+    }
+
+    /// Asks the [catalog](crate::catalog) for each name's definitions, which it gives in the order
+    /// of the names. After a server's error the session, and its transaction, must be as before.
+    async fn look_up(&self, _names: &[Name]) -> Result<Vec<Vec<Definition>>> {
+        Ok(Vec::new())
+    }
+
+    /// A text that changes with any change to the schema, if the server can give one. While it is the
+    /// same, a pool that knows many names does not look them up again.
+    async fn schema_fingerprint(&self) -> Result<Option<String>> {
+        Ok(None)
     }
 
     /// Puts the session back to its state at login. An error closes the connection.

@@ -33,6 +33,11 @@ impl<S, T: Clone + Eq + Hash> StatementCache<S, T> {
         Self { entries: LruCache::unbounded_with_hasher(FixedState::default()), capacity, bytes: 0 }
     }
 
+    /// How many statements it keeps at most.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     #[inline]
     fn key(sql: &Sql, types: &[T]) -> u64 {
         if types.is_empty() {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::Shared;
 use super::desk::Desk;
 use super::ledger::{Expected, SlotUse, Stage};
-use super::open::{Opened, run_init_sql};
+use super::open::Opened;
 use crate::clock::{Moment, within};
 use crate::connection::Connection;
 use crate::driver::Session;
@@ -281,8 +281,10 @@ async fn clean(mut duty: Duty, connection: Arc<Connection>) {
     let pool = &connection.pool;
     let result = duty.perform(CLEANING_STALLS_AFTER, pool.clean(&connection), |_| {}).await;
     duty.finish(|desk, now| match result {
-        Ok(was_reset) => {
-            desk.counters.resets += u64::from(was_reset);
+        Ok(reset) => {
+            if let Some(cause) = reset {
+                desk.count_reset(cause);
+            }
             match pool.info.config.test_on_return
                 && desk.has(&connection)
                 && connection.retired().is_none()
@@ -359,41 +361,5 @@ impl Shared {
             Ok(())
         })
         .await
-    }
-
-    /// Makes a returned connection fit for the next borrower, and tells whether that took a reset.
-    async fn clean(&self, connection: &Connection) -> Result<bool, Goodbye> {
-        // If recovery fails, it has closed the connection itself.
-        connection.recovered().await.map_err(|_| Goodbye::Abort)?;
-        let mut must_reset = connection.take_leftovers();
-        let session = &*connection.session;
-        if !session.is_reusable() {
-            connection.retire(CloseReason::Unrecoverable);
-        }
-        let config = &self.info.config;
-        let silence = Goodbye::Terminate { unresponsive: true };
-        let failed = |error: Error| {
-            tracing::debug!(pool = self.info.name, connection = %connection.id, error = error.redacted(), "cannot reset a session");
-            Goodbye::Abort
-        };
-
-        if session.state().in_transaction {
-            // What ROLLBACK does not end, such as an XA transaction, the reset does.
-            let rolled_back =
-                within(config.cleanup_timeout, session.query("ROLLBACK")).await.ok_or(silence)?;
-            must_reset |= rolled_back.is_err() || session.state().in_transaction;
-            connection.heard_at.set(self.clock.now());
-        }
-        if !must_reset || connection.retired().is_some() {
-            return Ok(false);
-        }
-        within(config.cleanup_timeout, session.reset()).await.ok_or(silence)?.map_err(failed)?;
-        // It may take as long as it may on a new connection.
-        within(config.connect_limit(), run_init_sql(session, config))
-            .await
-            .ok_or(silence)?
-            .map_err(failed)?;
-        connection.heard_at.set(self.clock.now());
-        Ok(true)
     }
 }

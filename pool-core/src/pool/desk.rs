@@ -250,7 +250,7 @@ impl<'a> Desk<'a> {
         }
     }
 
-    pub(super) fn retire_all(&mut self, reason: CloseReason) {
+    pub(crate) fn retire_all(&mut self, reason: CloseReason) {
         self.retired_before = self.pool.clock.now();
         self.retire_where(reason, |_| true);
     }

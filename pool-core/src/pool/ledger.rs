@@ -4,10 +4,11 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cleaning::ResetCause;
 use super::outage::Outage;
 use crate::clock::Moment;
 use crate::connection::Connection;
-use crate::report::{Counters, Holder};
+use crate::report::{self, Counters, Holder};
 use crate::shelf::Stock;
 use crate::{Config, Error};
 
@@ -77,6 +78,8 @@ pub(crate) struct Ledger {
     pub(super) has_been_writable: bool,
     /// Without `waits`, which the queue counts, and the `borrows` of the open connections.
     pub(crate) counters: Counters,
+    /// How many resets each cause has led to.
+    reset_causes: foldhash::HashMap<ResetCause, u64>,
     /// The borrowers that closing did not wait for.
     pub(super) evicted: Vec<Holder>,
 }
@@ -96,8 +99,26 @@ impl Ledger {
             retired_before: Moment::default(),
             has_been_writable: false,
             counters: Counters::default(),
+            reset_causes: Default::default(),
             evicted: Vec::new(),
         }
+    }
+
+    pub(super) fn count_reset(&mut self, mut cause: ResetCause) {
+        const MOST_CAUSES: usize = 100;
+        if self.reset_causes.len() >= MOST_CAUSES && !self.reset_causes.contains_key(&cause) {
+            cause = (None, format!("causes beyond the first {MOST_CAUSES}"));
+        }
+        self.counters.resets += 1;
+        *self.reset_causes.entry(cause).or_default() += 1;
+    }
+
+    pub(super) fn reset_causes(&self) -> Vec<report::ResetCause> {
+        let causes = self.reset_causes.clone().into_iter();
+        let mut causes: Vec<_> =
+            causes.map(|((sql, why), count)| report::ResetCause { sql, why, count }).collect();
+        causes.sort_by(|a, b| (b.count, &a.sql, &a.why).cmp(&(a.count, &b.sql, &b.why)));
+        causes
     }
 
     #[inline]

@@ -6,6 +6,7 @@
 
 mod borrow;
 mod chores;
+mod cleaning;
 mod control;
 mod dedicated;
 mod desk;
@@ -179,6 +180,7 @@ impl Pool {
             suspended: false,
             status: self.status(),
             counters: Default::default(),
+            reset_causes: Vec::new(),
             connect_error: self
                 .handle
                 .startup

@@ -11,6 +11,7 @@ use tokio::sync::{Notify, watch};
 use super::desk::Desk;
 use super::ledger::{Connections, Stage};
 use super::open::Opener;
+use crate::catalog::Catalog;
 use crate::clock::{AtomicMoment, Clock, Moment};
 use crate::connection::Connection;
 use crate::filter::{Chain, PoolInfo};
@@ -31,6 +32,7 @@ pub(crate) struct Shared {
     pub(crate) info: PoolInfo,
     pub(crate) limits: AtomicCell<Limits>,
     pub(crate) texts: TextCache,
+    pub(crate) catalog: Arc<Catalog>,
     pub(crate) sorters: Sorters,
     pub(super) validator: Arc<dyn Validator>,
     pub(super) opener: Opener,
@@ -103,6 +105,7 @@ impl Shared {
         let desk = self.desk();
         report.suspended = desk.stage == Stage::Suspended;
         report.counters = desk.counters.clone();
+        report.reset_causes = desk.reset_causes();
         report.counters.waits = desk.line.joined();
         report.counters.borrows +=
             desk.open_connections().map(|connection| connection.uses()).sum::<u64>();

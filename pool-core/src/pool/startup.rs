@@ -15,6 +15,7 @@ use super::ledger::Ledger;
 use super::open::{Opened, Opener};
 use super::outage::Outage;
 use super::{Handle, Shared, closed_error, name_of};
+use crate::catalog::{Catalog, Policy};
 use crate::clock::{AtomicMoment, Clock, Moment, within};
 use crate::credentials::{Credentials, LoginRecord};
 use crate::driver::{ConnectError, Driver, Profile};
@@ -276,7 +277,8 @@ async fn start(
             && config.remove_abandoned.is_none()
             && !config.test_on_return,
         limits: AtomicCell::new(Limits::of(config)),
-        texts: TextCache::new(config.clean_functions.clone()),
+        texts: TextCache::new(),
+        catalog: Arc::new(Catalog::new(Policy::new(config, dialect))),
         opener: Opener::new(connector, target, credentials),
         runtime: Mutex::new(None),
         alarm: AtomicMoment::new(Moment::NEVER),

@@ -15,7 +15,7 @@ use tokio_postgres::{Row, Statement};
 use super::encoded::Encoded;
 use super::lane::Lane;
 use super::shapes::ShapeKey;
-use crate::exchange::{collect, single};
+use crate::exchange::{Scope, collect, single};
 use crate::reader::Reader;
 use crate::session::PgSession;
 
@@ -51,11 +51,15 @@ pub(super) struct Query {
 }
 
 impl Lane {
-    pub(super) fn prepare(&self, mut run: Run, types: &[Type]) -> Reply {
-        let (lease, sql, types) = (self.lease.clone(), run.sql().clone(), types.to_vec());
-        self.submit(sql.clone(), StatementKind::Prepare, async move {
-            let prepared = run.wait(lease.session::<PgSession>().prepare(&sql, &types)).await?;
-            let statement = prepared.map_err(|error| run.fail(error))?;
+    pub(super) fn prepare(&self, mut run: Run, types: &[Type], trusts_cache: bool) -> Reply {
+        let (lease, types) = (self.lease.clone(), types.to_vec());
+        self.submit(run.sql().clone(), StatementKind::Prepare, async move {
+            run.consult_catalog().await?;
+            let scope = Scope { lease: &lease, limits: None };
+            let statement = match trusts_cache {
+                true => scope.statement(&mut run, &types).await?.0,
+                false => scope.prepare_anew(&mut run, &types).await?,
+            };
             run.finish(Ok(0)).map(|_| Done::Prepared(statement))
         })
     }
@@ -66,6 +70,8 @@ impl Lane {
         let (lease, sql) = (self.lease.clone(), run.sql().clone());
         self.submit(sql.clone(), StatementKind::Query, async move {
             let session = lease.session::<PgSession>();
+            run.try_assess();
+            session.before_sending(&run);
             let error = match run.wait(session.bind(&sql, &statement, &params)).await? {
                 Ok(rows) => {
                     let mut reader = Reader::new(rows, run);

@@ -4,6 +4,7 @@
 
 use std::sync::{Arc, Weak};
 
+use pool_core::catalog::Assessment;
 use pool_core::driver::{Call, Session};
 use pool_core::filter::{Sql, StatementKind};
 use pool_core::{Error, ErrorKind, Limits, Result};
@@ -140,9 +141,13 @@ impl<'a> Read<'a> {
 
     /// Why a shared lane must not run this.
     #[inline]
-    fn objection(&self, sql: &Sql) -> Option<Reason> {
-        let effects = sql.effects();
-        let is_unfit = !effects.read_only || effects.dirties_session || effects.changes_parsing;
+    fn objection(&self, sql: &Sql, assessment: &Assessment) -> Option<Reason> {
+        let effects = &assessment.effects;
+        let is_unfit = !effects.read_only
+            || effects.dirties_session
+            || effects.changes_parsing
+            || effects.reads_leftovers
+            || assessment.runs_clock_literals;
         self.lanes().shapes.if_slow(sql).map(Reason::Slow).or(is_unfit.then_some(Reason::Unfit))
     }
 
@@ -165,8 +170,9 @@ impl<'a> Read<'a> {
             return Ok(Attempt::Dropped);
         }
         let sql = lane.lease.resolve(self.text.sql, StatementKind::Query)?;
+        let mut assessment = lane.lease.assess(&sql);
         if way == Way::Shared
-            && let Some(reason) = self.objection(&sql)
+            && let Some(reason) = self.objection(&sql, &assessment)
         {
             return Ok(Attempt::Detour(reason));
         }
@@ -181,11 +187,15 @@ impl<'a> Read<'a> {
             lane = same_lane;
         }
         let limits = self.limits(way);
-        let (sql, types) = (&*self.passed.insert(sql), self.text.types);
+        self.passed = Some(sql.clone());
+        let (sql, types) = (&sql, self.text.types);
 
         let limits = limits.as_ref();
         let call = Call { kind: StatementKind::Prepare, limits, parameters: None };
-        let cached = lane.session().cached(sql, types).filter(|_| self.trusts_cache);
+        // The prepare asks the catalog, and refuses what a proxy's sessions must not run.
+        let is_clean = assessment.is_certain && !assessment.effects.dirties_session;
+        let cached = lane.session().cached(sql, types, &assessment, || false);
+        let cached = cached.filter(|_| self.trusts_cache && is_clean);
         let was_cached = cached.is_some();
         let statement = match cached {
             Some(statement) => statement,
@@ -193,7 +203,7 @@ impl<'a> Read<'a> {
                 let Some(run) = lane.lease.try_start(sql, call)? else {
                     return Ok(Attempt::Dropped);
                 };
-                let reply = lane.prepare(run, types);
+                let reply = lane.prepare(run, types, self.trusts_cache);
                 match without(lane, reply).await {
                     (Ok(Ok(Done::Prepared(statement))), Some(same_lane)) => {
                         lane = same_lane;
@@ -203,6 +213,13 @@ impl<'a> Read<'a> {
                 }
             }
         };
+        if !was_cached && way == Way::Shared {
+            assessment = lane.lease.assess(sql);
+            let unknown = (!assessment.is_certain).then_some(Reason::Unfit);
+            if let Some(reason) = self.objection(sql, &assessment).or(unknown) {
+                return Ok(Attempt::Detour(reason));
+            }
+        }
         let params = encode(self.params, statement.params());
         if params.is_err() && was_cached {
             // A parameter's type may have changed with its column's.

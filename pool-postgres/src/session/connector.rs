@@ -10,18 +10,20 @@ use pool_core::target::{Protocol, Target};
 use pool_core::tls::Tls;
 use pool_core::{Config, Error, ErrorKind, Result, async_trait};
 
+use super::inherited::Sequences;
 use super::pgbouncer::{self, Descriptions};
 use super::prepared::Prepared;
 use super::proxy::{self, Mode, Proxies, Proxy};
 use super::reset::Baseline;
 use super::route::Route;
-use super::{PgSession, STARTED, Wire};
+use super::{PgSession, STARTED, SendOrder, Wire};
 
 pub(super) struct PgConnector {
     tls: Arc<Tls>,
     cache_size: usize,
     descriptions: Arc<Descriptions>,
     schema_changes: Arc<AtomicU64>,
+    sequences: Arc<Sequences>,
     proxies: Proxies,
     /// Why the pool's settings cannot work in transaction mode, if they cannot.
     unfit: Option<Error>,
@@ -39,6 +41,7 @@ impl PgConnector {
             cache_size,
             descriptions: Descriptions::new(cache_size),
             schema_changes: Arc::default(),
+            sequences: Arc::default(),
             proxies: Proxies::default(),
             unfit,
         })
@@ -59,6 +62,8 @@ impl PgConnector {
             wire: Arc::new(wire),
             started: None,
             prepared: Mutex::new(Prepared::new(self.cache_size)),
+            order: SendOrder::default(),
+            sequences: self.sequences.clone(),
             proxy: None,
             baseline: Baseline::default(),
         }

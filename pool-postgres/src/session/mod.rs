@@ -1,7 +1,10 @@
 //! PostgreSQL as the pool's core sees it.
 
+mod catalog;
 mod connector;
 mod failures;
+mod inherited;
+mod order;
 mod pgbouncer;
 mod prepared;
 mod proxy;
@@ -17,6 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use pool_core::catalog::{Definition, Name};
 use pool_core::driver::{Connector, Driver, Profile, Session, SessionState};
 use pool_core::filter::Sql;
 use pool_core::sql::{Dialect, Syntax, quote_literal};
@@ -24,6 +28,8 @@ use pool_core::target::{Protocol, Target};
 use pool_core::{Config, Error, Result, async_trait};
 
 use self::connector::PgConnector;
+use self::inherited::Sequences;
+pub(crate) use self::order::{Place, SendOrder};
 use self::pgbouncer::Descriptions;
 use self::prepared::Prepared;
 use self::proxy::{Mode, Proxy};
@@ -57,6 +63,8 @@ pub(crate) struct PgSession {
     /// When the backend started. `None` behind a proxy, whose backends are not ours to end.
     started: Option<String>,
     prepared: Mutex<Prepared>,
+    pub(crate) order: SendOrder,
+    sequences: Arc<Sequences>,
     /// Set behind PgBouncer.
     descriptions: Option<Arc<Descriptions>>,
     /// Set behind a proxy that the pool has noticed by itself.
@@ -93,10 +101,12 @@ impl Session for PgSession {
     }
 
     async fn query(&self, sql: &str) -> Result<Option<String>> {
+        self.before_control();
         Ok(self.wire.values(sql).await?.into_iter().next().flatten())
     }
 
     async fn control(&self, sql: &Arc<Sql>) -> Result<()> {
+        self.before_control();
         let result = self.wire.client()?.batch_execute(sql.text()).await;
         match result {
             Ok(()) => Ok(()),
@@ -137,6 +147,18 @@ impl Session for PgSession {
         self.descriptions.is_some()
     }
 
+    fn can_look_up(&self) -> bool {
+        !self.wire.seen.is_aborted.load(Relaxed)
+    }
+
+    async fn look_up(&self, names: &[Name]) -> Result<Vec<Vec<Definition>>> {
+        self.definitions(names).await
+    }
+
+    async fn schema_fingerprint(&self) -> Result<Option<String>> {
+        self.fingerprint().await
+    }
+
     async fn reset(&self) -> Result<()> {
         if self.is_shared() {
             return Err(lost("a session behind PgBouncer cannot be reset"));
@@ -146,7 +168,7 @@ impl Session for PgSession {
         }
         let reason = match self.baseline.restore(&self.wire).await? {
             Outcome::Restored => {
-                self.path_is_restored();
+                self.after_reset();
                 return Ok(());
             }
             Outcome::NeedsLogin => "only a new login restores this session",

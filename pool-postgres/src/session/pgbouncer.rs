@@ -6,29 +6,28 @@
 use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use pool_core::catalog::first_dirty_init_sql;
 use pool_core::driver::StatementCache;
 use pool_core::filter::Sql;
-use pool_core::sql::{Dialect, Effects, Syntax};
+use pool_core::sql::Dialect;
 use pool_core::target::Target;
 use pool_core::{Config, Error, Result, SessionReset};
 use tokio_postgres::types::{BorrowToSql, ToSql, Type};
 use tokio_postgres::{RowStream, Statement};
 
 use super::PgSession;
+use super::prepared::Version;
 use crate::error::lost;
 use crate::parameter::{Parameter, check_count};
 
 /// Refuses the settings that could reach only whichever backend happens to be at hand.
 pub(super) fn check_settings(target: &Target, config: &Config) -> Result<()> {
-    let is_state = |sql: &String| {
-        Effects::of(sql, Syntax::new(Dialect::Postgres), &config.clean_functions).dirties_session
-    };
     let advice = "use ALTER ROLE ... SET, or SET LOCAL in each transaction";
     // A word such as Neon's `endpoint=...` is for the proxy, and sets nothing.
     let mut options = target.postgres.options.iter().flat_map(|it| it.split_whitespace());
     let problem = if options.any(|word| word.starts_with('-')) {
         format!("start-up options (options, currentSchema, timezone, ...) do not hold: {advice}")
-    } else if let Some(place) = config.init_sql.iter().position(is_state) {
+    } else if let Some(place) = first_dirty_init_sql(config, Dialect::Postgres) {
         format!("statement {} of init_sql would reach only one backend: {advice}", place + 1)
     } else if config.session_reset == SessionReset::Always {
         "session_reset = \"always\" would reset some other backend".to_owned()
@@ -39,21 +38,20 @@ pub(super) fn check_settings(target: &Target, config: &Config) -> Result<()> {
 }
 
 /// The statements that any of a pool's sessions has had described.
-pub(super) struct Descriptions(Mutex<(u64, StatementCache<Statement, Type>)>);
+pub(super) struct Descriptions(Mutex<(Version, StatementCache<Statement, Type>)>);
 
 impl Descriptions {
     pub(super) fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new((0, StatementCache::new(capacity)))))
+        Arc::new(Self(Mutex::new((Version::default(), StatementCache::new(capacity)))))
     }
 
-    /// Those that are no older than so many schema changes.
-    pub(super) fn since(
+    /// Those that were described under this version. Any others are forgotten.
+    pub(super) fn under(
         &self,
-        changes: u64,
+        version: Version,
     ) -> MappedMutexGuard<'_, StatementCache<Statement, Type>> {
-        MutexGuard::map(self.0.lock(), |(seen, cache)| {
-            if *seen < changes {
-                *seen = changes;
+        MutexGuard::map(self.0.lock(), |(own, cache)| {
+            if std::mem::replace(own, version) != version {
                 cache.clear();
             }
             cache

@@ -1,4 +1,7 @@
 //! A session's prepared statements, and when they can no longer be trusted.
+//!
+//! The server fixes a statement's tables, its parameters' types and its literals' values when it
+//! parses it. So a statement is reused only under the schema and the settings that it was parsed under.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,43 +9,91 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::MappedMutexGuard;
-use pool_core::driver::{Lease, Session, StatementCache};
+use pool_core::catalog::Assessment;
+use pool_core::driver::{Lease, Run, Session, StatementCache};
 use pool_core::filter::Sql;
 use pool_core::{Error, ErrorKind, Result};
 use tokio_postgres::types::{BorrowToSql, Type};
 use tokio_postgres::{RowStream, Statement};
 
 use super::PgSession;
+use super::inherited::Inherited;
 use super::pgbouncer::suits_any_session;
 use crate::parameter::Parameter;
 
-/// For how long the search path is not the one under which the cached statements were prepared.
-/// The same text may then mean tables with other types, which inside a transaction is fatal to it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum OtherPath {
-    No,
-    InThisTransaction,
-    UntilReset,
+/// A statement is closed on the server when its last clone is dropped.
+type Cache = StatementCache<Statement, Type>;
+
+/// The state of the schema.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Version {
+    catalog: u64,
+    /// The changes that the pool's sessions have seen for themselves.
+    seen: u64,
 }
 
 pub(super) struct Prepared {
-    /// A statement is closed on the server when its last clone is dropped.
-    cache: StatementCache<Statement, Type>,
-    /// The number of changes that the tap had seen when the cache was last emptied.
-    changes: u64,
-    other_path: OtherPath,
+    /// Statements that were parsed as a fresh session would parse them.
+    cache: Cache,
+    /// Stands in for `cache` while the borrower has changed how statements are parsed.
+    altered: Option<Altered>,
+    version: Version,
+    /// The server's reported settings when `cache` was begun, and the session's own changes.
+    settings: (u64, u64),
+    /// Grows whenever a statement that is being prepared would be out of date before it is cached.
+    epoch: u64,
+    inherited: Inherited,
     /// Prepares whose callers have gone. Dropped midway, each would stay on the server for good.
     unfinished: Vec<BoxFuture<'static, Result<Statement>>>,
+}
+
+struct Altered {
+    cache: Cache,
+    /// Some change lasts until the reset, and not only until the end of the transaction.
+    is_lasting: bool,
+    /// The end of the transaction or of a savepoint can still undo a change.
+    may_revert: bool,
 }
 
 impl Prepared {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
-            cache: StatementCache::new(capacity),
-            changes: 0,
-            other_path: OtherPath::No,
+            cache: Cache::new(capacity),
+            altered: None,
+            version: Version::default(),
+            settings: (0, 0),
+            epoch: 0,
+            inherited: Inherited::default(),
             unfinished: Vec::new(),
         }
+    }
+
+    #[inline]
+    fn current(&mut self) -> &mut Cache {
+        self.altered.as_mut().map_or(&mut self.cache, |altered| &mut altered.cache)
+    }
+
+    fn alter(&mut self, is_lasting: bool) {
+        let is_lasting = is_lasting || self.altered.as_ref().is_some_and(|it| it.is_lasting);
+        let cache = Cache::new(self.cache.capacity());
+        self.altered = Some(Altered { cache, is_lasting, may_revert: true });
+        self.epoch += 1;
+    }
+
+    /// A transaction or a savepoint may be ending.
+    #[inline]
+    fn cross_boundary(&mut self) {
+        if let Some(altered) = self.altered.as_mut().filter(|altered| altered.may_revert) {
+            altered.cache.clear();
+            self.epoch += 1;
+        }
+    }
+
+    /// No transaction is open, and nothing is running that could begin one.
+    fn leave_transaction(&mut self) {
+        self.cross_boundary();
+        self.altered.take_if(|altered| !altered.is_lasting);
+        self.altered.iter_mut().for_each(|altered| altered.may_revert = false);
     }
 }
 
@@ -58,54 +109,102 @@ impl Drop for Preparing<'_> {
 }
 
 impl PgSession {
-    /// Must see every statement that is about to run.
+    /// Must see every statement of a borrower's, right before it is sent.
     #[inline]
-    pub(crate) fn note(&self, sql: &Sql) {
-        if sql.effects().changes_parsing {
-            self.note_path(sql);
+    pub(crate) fn before_sending(&self, run: &Run) {
+        let (assessment, effects) = (run.assessment(), run.effects());
+        let alters = effects.changes_parsing || effects.changes_schema;
+        let inherits = effects.uses_sequence || effects.reads_leftovers || assessment.runs_literals;
+        if !alters && !inherits && effects.last_control.is_none() {
+            return;
         }
-    }
-
-    fn note_path(&self, sql: &Sql) {
-        let text = sql.text().to_ascii_lowercase();
-        // `set_config($1, ...)` may name any setting, but is nearly always for row-level security.
-        if text.contains("search_path") || text.contains("schema") {
-            let change = if sql.effects().dirties_session {
-                OtherPath::UntilReset
-            } else {
-                OtherPath::InThisTransaction
-            };
-            let other_path = &mut self.prepared.lock().other_path;
-            *other_path = change.max(*other_path);
+        if effects.last_control.is_some() {
+            self.before_control();
         }
-    }
-
-    #[inline]
-    pub(crate) fn cached(&self, sql: &Arc<Sql>, types: &[Type]) -> Option<Statement> {
-        let seen = &self.wire.seen;
-        let changes = seen.own_changes.load(Relaxed) + seen.schema_changes.load(Relaxed);
         let mut prepared = self.prepared.lock();
-        if prepared.changes != changes {
-            prepared.changes = changes;
-            prepared.cache.clear();
+        let is_altered = alters || prepared.altered.is_some();
+        self.discard_inherited(&mut prepared.inherited, run, is_altered);
+        if alters {
+            prepared.alter(effects.dirties_session);
         }
-        if prepared.other_path == OtherPath::InThisTransaction && !seen.in_transaction.load(Relaxed)
+        if effects.is_opaque {
+            self.forget_types();
+        }
+    }
+
+    /// Before SQL that may begin or end a transaction or a savepoint.
+    #[inline]
+    pub(super) fn before_control(&self) {
+        let mut prepared = self.prepared.lock();
+        prepared.cross_boundary();
+        if self.is_shared() && !self.wire.seen.in_transaction.load(Relaxed) {
+            prepared.inherited.change_backend();
+        }
+    }
+
+    /// Whatever runs on the driver's own client may change anything.
+    pub(crate) fn before_raw_use(&self, borrow: u64) {
+        let mut prepared = self.prepared.lock();
+        prepared.alter(true);
+        if let Ok(client) = self.wire.client()
+            && !self.wire.seen.is_aborted.load(Relaxed)
         {
-            prepared.other_path = OtherPath::No;
+            prepared.inherited.hand_over(&client, borrow);
         }
-        match prepared.other_path {
-            OtherPath::No => prepared
-                .cache
-                .get(sql, types)
-                .cloned()
-                .or_else(|| self.pool_wide()?.get(sql, types).cloned()),
-            _ => None,
+    }
+
+    pub(super) fn after_reset(&self) {
+        let mut prepared = self.prepared.lock();
+        prepared.altered = None;
+        prepared.inherited.forget_sequences();
+    }
+
+    /// `is_oldest` tells whether no earlier statement is still under way.
+    #[inline]
+    pub(crate) fn cached(
+        &self,
+        sql: &Arc<Sql>,
+        types: &[Type],
+        assessment: &Assessment,
+        is_oldest: impl FnOnce() -> bool,
+    ) -> Option<Statement> {
+        let seen = &self.wire.seen;
+        let mut prepared = self.prepared.lock();
+        if prepared.altered.as_ref().is_some_and(|altered| altered.may_revert)
+            && is_oldest()
+            && !seen.in_transaction.load(Relaxed)
+        {
+            prepared.leave_transaction();
+        }
+        let version =
+            Version { catalog: assessment.schema_version, seen: seen.schema_changes.load(Relaxed) };
+        let reported = match prepared.altered {
+            Some(_) => prepared.settings.0,
+            None => seen.parsing_settings(),
+        };
+        let settings = (reported, seen.own_changes.load(Relaxed));
+        if (prepared.version, prepared.settings) != (version, settings) {
+            (prepared.version, prepared.settings) = (version, settings);
+            prepared.cache.clear();
+            prepared.current().clear();
+            prepared.epoch += 1;
+            self.forget_types();
+        }
+        let own = prepared.current().get(sql, types).cloned();
+        own.or_else(|| self.pool_wide(&prepared)?.get(sql, types).cloned())
+    }
+
+    /// The driver keeps an enum's values and a composite's fields for good.
+    fn forget_types(&self) {
+        if let Ok(client) = self.wire.client() {
+            client.clear_type_cache();
         }
     }
 
     /// Behind PgBouncer, what all of the pool's sessions have prepared.
-    fn pool_wide(&self) -> Option<MappedMutexGuard<'_, StatementCache<Statement, Type>>> {
-        Some(self.descriptions.as_ref()?.since(self.wire.seen.schema_changes.load(Relaxed)))
+    fn pool_wide(&self, prepared: &Prepared) -> Option<MappedMutexGuard<'_, Cache>> {
+        let descriptions = self.descriptions.as_ref().filter(|_| prepared.altered.is_none())?;
+        Some(descriptions.under(prepared.version))
     }
 
     /// Has every session of the pool prepare its statements anew.
@@ -113,7 +212,14 @@ impl PgSession {
         self.wire.seen.schema_changes.fetch_add(1, Relaxed);
     }
 
-    pub(crate) async fn prepare(&self, sql: &Arc<Sql>, types: &[Type]) -> Result<Statement> {
+    /// Prepares a statement that [`cached`](Self::cached) has not found.
+    pub(crate) async fn prepare(
+        &self,
+        sql: &Arc<Sql>,
+        types: &[Type],
+        assessment: &Assessment,
+    ) -> Result<Statement> {
+        let epoch = self.prepared.lock().epoch;
         let (wire, text, declared) = (self.wire.clone(), sql.clone(), types.to_vec());
         let prepare = async move {
             let result = wire.client()?.prepare_typed(text.text(), &declared).await;
@@ -127,9 +233,12 @@ impl PgSession {
         preparing.1 = None;
         let statement = result?;
         let mut prepared = self.prepared.lock();
-        if prepared.other_path == OtherPath::No {
-            drop(prepared.cache.insert(sql, types, statement.clone()));
-            if let Some(mut pool_wide) = self.pool_wide().filter(|_| suits_any_session(&statement))
+        // Behind PgBouncer only the description is kept, and the text is parsed for each run.
+        let is_reusable = !assessment.effects.depends_on_clock || self.is_shared();
+        if is_reusable && prepared.epoch == epoch {
+            drop(prepared.current().insert(sql, types, statement.clone()));
+            if let Some(mut pool_wide) =
+                self.pool_wide(&prepared).filter(|_| suits_any_session(&statement))
             {
                 drop(pool_wide.insert(sql, types, statement.clone()));
             }
@@ -144,7 +253,6 @@ impl PgSession {
         statement: &Statement,
         values: &[V],
     ) -> Result<RowStream> {
-        self.note(sql);
         if self.is_shared() {
             return Box::pin(self.query_unnamed(sql, statement, values)).await;
         }
@@ -168,10 +276,14 @@ impl PgSession {
     pub(crate) fn forget_if_stale(&self, sql: &Sql, types: &[Type], error: &Error) -> bool {
         let seen = &self.wire.seen;
         match error.sqlstate() {
-            // A parameter's type may have changed with its column's.
+            // A parameter's type may have changed with its column's, or an enum have other values.
             None if error.kind() == ErrorKind::Mismatch => {
-                drop(self.prepared.lock().cache.remove(sql, types));
-                drop(self.pool_wide().map(|mut pool_wide| pool_wide.remove(sql, types)));
+                let mut prepared = self.prepared.lock();
+                drop(prepared.current().remove(sql, types));
+                drop(self.pool_wide(&prepared).map(|mut pool_wide| pool_wide.remove(sql, types)));
+                if !self.is_shared() {
+                    self.forget_types();
+                }
             }
             // Deallocated out of the tap's sight, as by a function.
             Some("26000") => {
@@ -185,7 +297,7 @@ impl PgSession {
                 self.forget_all_statements()
             }
             // The type that was learnt for a parameter has been dropped.
-            Some("XX000") if self.descriptions.is_some() => self.forget_all_statements(),
+            Some("XX000") => self.forget_all_statements(),
             _ => return false,
         }
         true
@@ -196,9 +308,5 @@ impl PgSession {
         let unfinished = std::mem::take(&mut self.prepared.lock().unfinished);
         let results = futures_util::future::join_all(unfinished).await;
         results.into_iter().filter_map(Result::err).find(|it| it.kind() == ErrorKind::Database)
-    }
-
-    pub(super) fn path_is_restored(&self) {
-        self.prepared.lock().other_path = OtherPath::No;
     }
 }

@@ -1,6 +1,7 @@
 //! Reads along on the socket, for what tokio-postgres throws away: the transaction status, command
 //! tags, changed parameters, and errors that come after it has reported success.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -20,16 +21,25 @@ pub(super) const HEADER: usize = 5;
 /// No more of a message is kept, so a huge error text costs nothing.
 const LONGEST_BODY: usize = 4096;
 
+/// The settings that the server reports and that bear on parsing. A reload of its configuration
+/// changes them without any statement.
+const PARSING_SETTINGS: [&[u8]; 4] =
+    [b"TimeZone\0", b"DateStyle\0", b"IntervalStyle\0", b"standard_conforming_strings\0"];
+
 /// What the server has said. It is noted before the driver sees the same bytes, so whoever has had
 /// a reply from the driver finds it up to date.
 #[derive(Default)]
 pub(crate) struct Seen {
     pub(crate) in_transaction: AtomicBool,
+    /// The transaction has failed, and takes only a rollback.
+    pub(crate) is_aborted: AtomicBool,
     /// Set only by a request's first statement, so that a later COMMIT in the text cannot hide it.
     pub(crate) rolled_back: AtomicBool,
     /// A statement of the current request has completed.
     mid_request: AtomicBool,
     pub(crate) backslash_escapes: AtomicBool,
+    /// A hash of each of [`PARSING_SETTINGS`].
+    parsing_settings: [AtomicU64; PARSING_SETTINGS.len()],
     /// The process id that the server, or a proxy in its place, gave at login.
     pub(crate) process_id: AtomicI32,
     /// Counts the statements after which this session's prepared statements may be stale.
@@ -51,6 +61,12 @@ pub(crate) struct Seen {
 impl Seen {
     pub(crate) fn new(schema_changes: Arc<AtomicU64>) -> Self {
         Self { schema_changes, ..Self::default() }
+    }
+
+    /// The same whenever [`PARSING_SETTINGS`] are.
+    #[inline]
+    pub(crate) fn parsing_settings(&self) -> u64 {
+        self.parsing_settings.iter().fold(0, |all, one| all ^ one.load(Relaxed))
     }
 
     /// The driver reports an error before the status that follows it. This waits for that status.
@@ -78,6 +94,7 @@ impl Seen {
         match (kind, body) {
             (b'Z', [status]) => {
                 self.in_transaction.store(*status != b'I', Relaxed);
+                self.is_aborted.store(*status == b'E', Relaxed);
                 self.mid_request.store(false, Relaxed);
                 self.is_copying.store(false, Relaxed);
                 self.stop_failing();
@@ -98,7 +115,11 @@ impl Seen {
             (b'S', _) => {
                 if let Some(value) = body.strip_prefix(b"standard_conforming_strings\0") {
                     self.backslash_escapes.store(value == b"off\0", Relaxed);
-                    self.own_changes.fetch_add(1, Relaxed);
+                }
+                if let Some(place) = PARSING_SETTINGS.iter().position(|name| body.starts_with(name))
+                {
+                    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(body);
+                    self.parsing_settings[place].store(hash, Relaxed);
                 }
             }
             (b'K', &[a, b, c, d, ..]) => {
@@ -119,9 +140,8 @@ impl Seen {
                 self.dropped_prepared.store(true, Relaxed);
                 self.own_changes.fetch_add(1, Relaxed);
             }
+            // The catalog hears of DDL on the driver's own client only after the return.
             _ if tag.starts_with(b"ALTER ") => _ = self.schema_changes.fetch_add(1, Relaxed),
-            // Often only a temporary table, so the other sessions keep their statements.
-            _ if tag.starts_with(b"DROP ") => _ = self.own_changes.fetch_add(1, Relaxed),
             _ => {}
         }
     }

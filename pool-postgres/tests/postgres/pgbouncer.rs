@@ -113,6 +113,8 @@ async fn a_text_is_described_once_for_the_whole_pool(flavor: Flavor) {
     let url = bouncer.url().replace(&bouncer.addr().to_string(), &proxy.addr().to_string());
     let pool = Pool::connect(config(&url)).await.unwrap();
     let (first, second) = (pool.get().await.unwrap(), pool.get().await.unwrap());
+    // Another text with the same names, so that the catalog has been asked about them.
+    first.query("SELECT id FROM items WHERE id = 1", &[]).await.unwrap();
     for (conn, round_trips) in [(&first, 2), (&second, 1), (&first, 1)] {
         let before = proxy.round_trips();
         conn.query("SELECT name FROM items WHERE id = $1", &[&1]).await.unwrap();
@@ -157,7 +159,7 @@ async fn a_timeout_stops_the_statement_and_keeps_the_connection(flavor: Flavor) 
 
 async fn session_state_is_refused_and_transaction_state_is_not(flavor: Flavor) {
     let (db, bouncer, pool) = setup(flavor).await;
-    db.execute("CREATE FUNCTION mine() RETURNS int RETURN 1").await;
+    db.execute("CREATE FUNCTION mine() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT 1'; END $$").await;
     let mut conn = pool.get().await.unwrap();
     assert_eq!(conn.raw().await.unwrap_err().kind(), ErrorKind::Refused);
     assert_eq!(pool.listener().await.unwrap_err().kind(), ErrorKind::Refused);

@@ -8,20 +8,29 @@ use super::Run;
 use crate::connection::Connection;
 use crate::connection::activity::{Activity, is_commit};
 use crate::connection::lease::misleading;
-use crate::connection::recovery::Abandoned;
+use crate::connection::recovery::{Abandoned, Finish};
 use crate::connection::transaction_tracker::{Fate, Observation, has_rollback};
-use crate::filter::{Ending, Facts, StatementKind};
+use crate::filter::{Ending, StatementKind};
 use crate::pool::Goodbye;
 use crate::sorter::Verdict;
-use crate::sql::{Control, Dialect};
-use crate::{CloseReason, Error, ErrorKind, Result};
+use crate::sql::{Control, Dialect, Kind};
+use crate::{CloseReason, Error, ErrorKind, Result, SessionReset};
+
+/// The server itself says that it does not know: statement completion unknown, transaction
+/// resolution unknown, and CockroachDB's commit whose schema change then failed.
+const UNKNOWN_OUTCOME: [&str; 3] = ["40003", "08007", "XXA00"];
 
 impl Run {
+    /// Whether the statement is sent to be run, and has got that far.
+    fn runs(&self) -> bool {
+        self.facts.kind != StatementKind::Prepare && !self.is_looking_up
+    }
+
     /// Whether a change could outlast this run without a later COMMIT.
     fn could_commit(&self) -> bool {
-        let effects = self.sql().effects();
-        self.facts.kind != StatementKind::Prepare
-            && match self.in_transaction() {
+        let effects = self.effects();
+        self.runs()
+            && match self.in_transaction() && !self.assessment.is_not_atomic {
                 // What follows a ROLLBACK in the same text commits by itself.
                 true => effects.may_commit || !effects.read_only && has_rollback(effects),
                 false => !effects.read_only,
@@ -30,16 +39,21 @@ impl Run {
 
     /// Whether a part could have committed although the server reported an error.
     fn could_commit_in_part(&self) -> bool {
-        let effects = self.sql().effects();
+        let (effects, analysis) = (self.effects(), self.sql().analysis());
         let in_steps = effects.statements > 1
             || self.progressed
             || matches!(self.facts.kind, StatementKind::Batch(2..));
-        // A procedure, which may commit as it goes, is what both may commit and dirties the session.
-        let is_procedure = effects.may_commit && effects.dirties_session;
+        // A procedure may commit as it goes.
+        let is_procedure = effects.may_commit && analysis.effects().is_opaque;
         self.could_commit()
             && !is_commit(self.sql())
             && match self.sql().syntax().dialect {
-                Dialect::MySql => in_steps || is_procedure || self.in_transaction(),
+                Dialect::MySql => {
+                    in_steps
+                        || is_procedure
+                        || self.in_transaction()
+                        || self.assessment.is_not_atomic
+                }
                 Dialect::Postgres => effects.may_commit && (in_steps || is_procedure),
             }
     }
@@ -72,15 +86,14 @@ impl Run {
         let now = self.close_stage();
         let state = self.connection().session.state();
         let effects = *self.sql().effects();
-        let runs = self.facts.kind != StatementKind::Prepare;
+        let runs = self.runs();
         // In an aborted transaction, a text that starts with anything else fails outright.
         let commits = effects.first_control == Some(Control::Commit);
         let mut result = match result {
-            Ok(_) if runs && commits && state.rolled_back => Err(Error::new(
-                ErrorKind::TransactionAborted,
-                "the server rolled the transaction back instead of committing it, because one of its statements had failed",
-            )
-            .with_unknown_outcome(effects.statements > 1)),
+            Ok(_) if runs && commits && state.rolled_back => {
+                let error = self.connection().activity.lock().transaction.rolled_back();
+                Err(error.with_unknown_outcome(effects.statements > 1))
+            }
             Ok(rows) => Ok(rows),
             Err(error) => Err(self.sort(error)),
         };
@@ -103,7 +116,7 @@ impl Run {
         } else if runs || result.is_err() && self.in_transaction() {
             // A prepare runs nothing, but on MySQL it can lose a deadlock, and the transaction too.
             if runs {
-                self.facts.note_effects(&mut activity);
+                self.note_effects(&mut activity);
             }
             let fate = result.as_ref().map_or_else(Fate::Failed, |_| Fate::Succeeded);
             let seen = Observation {
@@ -125,11 +138,18 @@ impl Run {
             }
         }
         activity.remove(self.facts.id);
+        if self.effects().changes_schema || effects.last_control.is_some() || !state.in_transaction
+        {
+            connection.settle_schema_change(&mut activity, effects.may_commit);
+        }
         // A stream that outlived its lease gives the connection back here, so the filters go first.
         let release = activity.returned || connection.attention.load(Relaxed);
         drop(activity);
 
-        let rows_changed = *result.as_ref().ok().filter(|_| !effects.read_only).unwrap_or(&0);
+        // The server's count for a query is of the rows that it gave, whatever its functions wrote.
+        let is_query = effects.statements == 1 && self.sql().analysis().kind() == Kind::Query;
+        let counts_changes = !is_query && !self.effects().read_only;
+        let rows_changed = *result.as_ref().ok().filter(|_| counts_changes).unwrap_or(&0);
         if let (Ok(_), Some(rejection)) = (&result, self.failure.take()) {
             result = Err(rejection.with_unknown_outcome(self.could_commit()));
         }
@@ -174,7 +194,22 @@ impl Run {
         }
         let in_part =
             (error.kind() == ErrorKind::Database || self.progressed) && self.could_commit_in_part();
-        error.with_unknown_outcome(in_part)
+        let is_unknown = error.sqlstate().is_some_and(|state| UNKNOWN_OUTCOME.contains(&state));
+        error.with_unknown_outcome(in_part || is_unknown)
+    }
+
+    #[inline]
+    fn note_effects(&self, activity: &mut Activity) {
+        if self.facts.kind != StatementKind::Control {
+            activity.leftovers.add(self.sql(), &self.assessment);
+        }
+        let connection = self.connection();
+        let keeps_state = self.effects().outlasts_reset
+            && connection.pool.info.config.session_reset != SessionReset::Never;
+        // `DEALLOCATE ALL` also drops the statements with which tokio-postgres looks up types.
+        if keeps_state || self.effects().drops_prepared {
+            connection.retire(CloseReason::Unrecoverable);
+        }
     }
 
     #[cold]
@@ -198,14 +233,20 @@ impl Run {
         if activity.lost.is_some() {
             return;
         }
-        let runs = self.facts.kind != StatementKind::Prepare;
-        if runs {
-            self.facts.note_effects(&mut activity);
+        if self.runs() {
+            self.note_effects(&mut activity);
         }
+        // A cancel would undo a write whose first row the caller has seen, or abort its transaction.
+        let finish = match failure.is_none() && self.rows > 0 {
+            true if self.in_transaction() => Finish::UnlessRolledBack,
+            true if !self.effects().read_only => Finish::Always,
+            _ => Finish::Never,
+        };
         activity.recovery.abandon(Abandoned {
             sql: self.sql().clone(),
             stopped: failure.is_some(),
             reading: self.stage.reading,
+            finish,
             at_head: place == Some(0),
             deadline: self.stage.deadline,
         });
@@ -219,18 +260,6 @@ impl Drop for Run {
     fn drop(&mut self) {
         if !self.ended {
             self.abandon();
-        }
-    }
-}
-
-impl Facts {
-    #[inline]
-    fn note_effects(&self, activity: &mut Activity) {
-        let effects = self.sql.effects();
-        activity.dirty |= effects.dirties_session && self.kind != StatementKind::Control;
-        // That also drops the statements with which tokio-postgres looks up types, for good.
-        if effects.drops_prepared {
-            self.connection.retire(CloseReason::Unrecoverable);
         }
     }
 }

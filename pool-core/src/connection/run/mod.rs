@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use super::activity::{Running, Stage};
 use super::{Call, Connection, Lease};
+use crate::catalog::Assessment;
 use crate::clock::Moment;
 use crate::driver::Session;
 use crate::filter::{Ending, Facts, FilterSet, Kept, Outcome, Sql, Statement, StatementKind};
 use crate::sql::Control;
 use crate::{CloseReason, Error, ErrorKind, Limits, Result, ResultId, StatementId};
 
+mod consult;
 mod end;
 
 /// Rows that are already buffered never make a reader wait, so it is made to yield this often.
@@ -34,6 +36,9 @@ const ROWS_AFTER_REJECTION: u64 = 1000;
 /// starts recovery.
 pub struct Run {
     facts: Facts,
+    assessment: Assessment,
+    /// The catalog is being asked, so the statement itself has not been sent.
+    is_looking_up: bool,
     result_id: ResultId,
     limits: Limits,
     one_shot: bool,
@@ -124,6 +129,8 @@ impl Run {
                 kind: call.kind,
                 transaction,
             },
+            assessment: Assessment::of_text(*sql.effects()),
+            is_looking_up: false,
             result_id,
             limits,
             one_shot: lease.one_shot,
@@ -191,6 +198,12 @@ impl Run {
     #[inline]
     pub fn is_one_call(&self) -> bool {
         self.one_shot
+    }
+
+    /// Whether no earlier statement of this borrow is still under way.
+    pub fn is_oldest(&self) -> bool {
+        let activity = self.connection().activity.lock();
+        activity.running.front().is_none_or(|oldest| oldest.id == self.facts.id)
     }
 
     /// Notes whether the statement was found prepared.
