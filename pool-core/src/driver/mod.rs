@@ -140,6 +140,10 @@ pub trait Session: Any + Send + Sync {
         Ok(None)
     }
 
+    /// Called after a return if the session is not reusable, which is then asked once more. A driver
+    /// may find out here that its doubt was needless.
+    async fn try_to_keep(&self) {}
+
     /// Puts the session back to its state at login. An error closes the connection.
     async fn reset(&self) -> Result<()>;
 

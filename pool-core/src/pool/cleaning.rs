@@ -33,8 +33,11 @@ impl Shared {
             connection.heard_at.set(self.clock.now());
         }
         connection.end_schema_change();
-        if !session.is_reusable() {
-            connection.retire(CloseReason::Unrecoverable);
+        if !session.is_reusable() && connection.retired().is_none() {
+            let tried = within(self.info.config.cleanup_timeout, session.try_to_keep()).await;
+            if tried.is_none() || !session.is_reusable() {
+                connection.retire(CloseReason::Unrecoverable);
+            }
         }
 
         // The reset comes first, since the borrower's role or settings could disturb a look-up.

@@ -1,19 +1,22 @@
 //! Opens a pool's sessions, each in the mode that its address calls for.
 
+use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use pool_core::driver::{ConnectError, Connector, Endpoint, Session};
-use pool_core::target::{Protocol, Target};
+use pool_core::target::{Host, Protocol, Target};
 use pool_core::tls::Tls;
 use pool_core::{Config, Error, ErrorKind, Result, async_trait};
 
+use super::cancels::CancelOrder;
 use super::inherited::Sequences;
 use super::pgbouncer::{self, Descriptions};
 use super::prepared::Prepared;
-use super::proxy::{self, Mode, Proxies, Proxy};
+use super::proxy::{self, Mode, Proxy};
 use super::reset::Baseline;
 use super::route::Route;
 use super::{PgSession, STARTED, SendOrder, Wire};
@@ -24,7 +27,8 @@ pub(super) struct PgConnector {
     descriptions: Arc<Descriptions>,
     schema_changes: Arc<AtomicU64>,
     sequences: Arc<Sequences>,
-    proxies: Proxies,
+    proxies: PerAddress<Proxy>,
+    cancel_orders: PerAddress<CancelOrder>,
     /// Why the pool's settings cannot work in transaction mode, if they cannot.
     unfit: Option<Error>,
 }
@@ -42,7 +46,8 @@ impl PgConnector {
             descriptions: Descriptions::new(cache_size),
             schema_changes: Arc::default(),
             sequences: Arc::default(),
-            proxies: Proxies::default(),
+            proxies: PerAddress::default(),
+            cancel_orders: PerAddress::default(),
             unfit,
         })
     }
@@ -65,6 +70,7 @@ impl PgConnector {
             order: SendOrder::default(),
             sequences: self.sequences.clone(),
             proxy: None,
+            cancel_order: None,
             baseline: Baseline::default(),
         }
     }
@@ -94,7 +100,10 @@ impl PgConnector {
         }
         let wire = self.log_in(endpoint, Mode::Session).await?;
         let backend = match identify(&wire).await.map_err(ConnectError::Unavailable)? {
-            Peer::Server { started } => return Ok(PgSession { started, ..self.session(wire) }),
+            Peer::Server { started } => {
+                let cancel_order = started.is_some().then(|| self.cancel_orders.at(endpoint));
+                return Ok(PgSession { started, cancel_order, ..self.session(wire) });
+            }
             Peer::Proxy { backend } => backend,
         };
         let proxy = self.proxies.at(endpoint);
@@ -117,6 +126,22 @@ impl PgConnector {
 impl Connector for PgConnector {
     async fn connect(&self, endpoint: Endpoint) -> Result<Box<dyn Session>, ConnectError> {
         Ok(Box::new(self.open(&endpoint).await?))
+    }
+}
+
+type Address = (Host, Option<SocketAddr>);
+
+/// What a pool has found out about each address.
+#[derive(Default)]
+struct PerAddress<T>(Mutex<HashMap<Address, Arc<T>>>);
+
+impl<T: Default> PerAddress<T> {
+    fn known(&self, endpoint: &Endpoint) -> Option<Arc<T>> {
+        self.0.lock().get(&(endpoint.host().clone(), endpoint.address())).cloned()
+    }
+
+    fn at(&self, endpoint: &Endpoint) -> Arc<T> {
+        self.0.lock().entry((endpoint.host().clone(), endpoint.address())).or_default().clone()
     }
 }
 

@@ -9,7 +9,7 @@ use pool_core::ServerError;
 /// Only the first is ever reported, and the ones before it may yet be claimed.
 const MOST_KEPT: usize = 16;
 /// `statement_timeout` gives the same SQLSTATE, so only the words tell them apart. In another
-/// language no cancel counts as spent, which costs a connection and no more.
+/// language no cancel counts as spent, which is the safe way to be wrong.
 const CANCELLED: &str = "canceling statement due to user request";
 
 #[derive(Default)]

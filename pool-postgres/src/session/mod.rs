@@ -1,5 +1,6 @@
 //! PostgreSQL as the pool's core sees it.
 
+mod cancels;
 mod catalog;
 mod connector;
 mod failures;
@@ -27,6 +28,7 @@ use pool_core::sql::{Dialect, Syntax, quote_literal};
 use pool_core::target::{Protocol, Target};
 use pool_core::{Config, Error, Result, async_trait};
 
+use self::cancels::CancelOrder;
 use self::connector::PgConnector;
 use self::inherited::Sequences;
 pub(crate) use self::order::{Place, SendOrder};
@@ -69,6 +71,8 @@ pub(crate) struct PgSession {
     descriptions: Option<Arc<Descriptions>>,
     /// Set behind a proxy that the pool has noticed by itself.
     proxy: Option<Arc<Proxy>>,
+    /// Set if the peer looks like PostgreSQL itself. No other's close of a cancel's socket is trusted.
+    cancel_order: Option<Arc<CancelOrder>>,
     baseline: Baseline,
 }
 
@@ -140,6 +144,13 @@ impl Session for PgSession {
     #[inline]
     fn is_reusable(&self) -> bool {
         !self.wire.seen.failures.has_unspent_cancel()
+            || self.cancel_order.as_ref().is_some_and(|order| order.acts_before_closing())
+    }
+
+    async fn try_to_keep(&self) {
+        if let Some(order) = &self.cancel_order {
+            order.test(&self.wire).await;
+        }
     }
 
     #[inline]
@@ -173,7 +184,7 @@ impl Session for PgSession {
             }
             Outcome::NeedsLogin => "only a new login restores this session",
             Outcome::OtherBackend => {
-                self.proxy.iter().for_each(|proxy| proxy.note(Mode::Transaction));
+                self.proxy.iter().for_each(|proxy| proxy.note(Mode::Transaction, &self.wire));
                 "the proxy has given this session another backend"
             }
         };

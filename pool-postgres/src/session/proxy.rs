@@ -4,18 +4,12 @@
 //! transaction mode, a proxy that reuses the last backend gives both the same one, and a proxy that
 //! rotates them, or serves other clients meanwhile, gives one client several.
 
-use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use pool_core::Result;
-use pool_core::driver::Endpoint;
-use pool_core::target::Host;
 use tokio::time::timeout;
 
 use super::Wire;
@@ -36,29 +30,9 @@ pub(super) enum Mode {
     Transaction,
 }
 
-/// The addresses at which one pool has met a proxy.
-#[derive(Default)]
-pub(super) struct Proxies(Mutex<HashMap<Address, Arc<Proxy>>>);
-
-type Address = (Host, Option<SocketAddr>);
-
-impl Proxies {
-    pub(super) fn known(&self, endpoint: &Endpoint) -> Option<Arc<Proxy>> {
-        self.0.lock().get(&(endpoint.host().clone(), endpoint.address())).cloned()
-    }
-
-    pub(super) fn at(&self, endpoint: &Endpoint) -> Arc<Proxy> {
-        let (mut proxies, host) = (self.0.lock(), endpoint.host());
-        let proxy = proxies.entry((host.clone(), endpoint.address()));
-        proxy
-            .or_insert_with(|| Arc::new(Proxy { host: host.to_string(), ..Proxy::default() }))
-            .clone()
-    }
-}
-
+/// What is known of the proxy at one address.
 #[derive(Default)]
 pub(super) struct Proxy {
-    host: String,
     has_kept_backends: AtomicBool,
     /// Outranks the other, and is never taken back.
     has_shared_backends: AtomicBool,
@@ -75,12 +49,12 @@ impl Proxy {
         }
     }
 
-    pub(super) fn note(&self, mode: Mode) {
+    pub(super) fn note(&self, mode: Mode, seen_on: &Wire) {
         match mode {
             Mode::Session => self.has_kept_backends.store(true, Relaxed),
             Mode::Transaction if self.has_shared_backends.swap(true, Relaxed) => {}
             Mode::Transaction => tracing::warn!(
-                host = self.host,
+                host = %seen_on.host(),
                 "this is a proxy in transaction mode, so the pool acts as with pgbouncer=true"
             ),
         }
@@ -94,7 +68,7 @@ impl Proxy {
             && let Ok(Ok(second)) = timeout(LOGIN_LIMIT, first.twin()).await
         {
             match probe(first, backend, &second).await {
-                Ok(mode) => self.note(mode),
+                Ok(mode) => self.note(mode, first),
                 Err(error) if first.closed().is_some() => return Err(error),
                 Err(_) => {}
             }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use pool_core::driver::ConnectError;
-use pool_core::target::{ChannelBinding, Target};
+use pool_core::target::{ChannelBinding, Host, Target};
 use pool_core::tls::{Encryption, Failure};
 use pool_core::{Error, ErrorKind, Result};
 use tokio::sync::{
@@ -173,6 +173,10 @@ impl Wire {
     #[inline]
     pub(super) fn mode(&self) -> Mode {
         self.route.mode
+    }
+
+    pub(super) fn host(&self) -> &Host {
+        self.route.endpoint.host()
     }
 
     pub(super) fn is_encrypted(&self) -> bool {

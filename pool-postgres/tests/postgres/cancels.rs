@@ -56,19 +56,35 @@ async fn a_late_cancel_does_not_reach_the_next_borrower(flavor: Flavor) {
     race(&db, &proxy, &format!("{}?sslmode=disable", db.url_via(&proxy))).await;
 }
 
-async fn a_cancel_that_stopped_its_statement_keeps_the_connection(flavor: Flavor) {
+async fn a_cancel_that_is_always_a_little_late_costs_the_connection(flavor: Flavor) {
     let db = TestDb::new(flavor).await;
-    let (pool, other) = (pool_of_one(&db.url()).await, pool_of_one(&db.url()).await);
-    let blocker = other.get().await.unwrap();
-    blocker.execute("SELECT pg_advisory_lock(1)", &[]).await.unwrap();
-    let process = async || pool.query_one_scalar::<i32, _>(PROCESS, &[]).await.unwrap();
-    // On a busy machine a second cancel can be sent before the first is answered.
-    eventually("a timeout keeps the connection", || async {
-        let before = process().await;
-        time_out(&pool).await;
-        process().await == before
-    })
-    .await;
+    let proxy = db.proxy();
+    let pool = pool_of_one(&format!("{}?sslmode=disable", db.url_via(&proxy))).await;
+    let before = pool.query_one_scalar::<i32, _>(PROCESS, &[]).await.unwrap();
+    let other = pool_of_one(&db.url()).await;
+    let mut blocker = other.get().await.unwrap();
+    let lock = blocker.transaction().await.unwrap();
+    lock.execute(BLOCKED, &[]).await.unwrap();
+    proxy.hold_cancels();
+    time_out(&pool).await;
+    eventually("a cancel is held", || async { proxy.held_cancels() > 0 }).await;
+    lock.commit().await.unwrap();
+    let pass_on_late = async {
+        // Until then the statement itself could be hit, which would spend the cancel.
+        let waits = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+            AND state = 'active' AND query LIKE '%advisory_xact%' AND pid <> pg_backend_pid()";
+        eventually("the statement ends", || async { db.scalar(waits).await.unwrap() == "0" }).await;
+        loop {
+            eventually("a cancel is held", || async { proxy.held_cancels() > 0 }).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            proxy.release_cancels().await;
+        }
+    };
+    tokio::select! {
+        _ = pool.get() => {}
+        () = pass_on_late => {}
+    }
+    assert_ne!(pool.query_one_scalar::<i32, _>(PROCESS, &[]).await.unwrap(), before);
 }
 
 async fn a_drain_gives_only_an_error_that_no_caller_has_had(flavor: Flavor) {
@@ -89,7 +105,7 @@ async fn a_drain_gives_only_an_error_that_no_caller_has_had(flavor: Flavor) {
 on_postgres!(
     a_drain_gives_only_an_error_that_no_caller_has_had,
     a_late_cancel_does_not_reach_the_next_borrower,
-    a_cancel_that_stopped_its_statement_keeps_the_connection,
+    a_cancel_that_is_always_a_little_late_costs_the_connection,
 );
 
 mod pgbouncer {

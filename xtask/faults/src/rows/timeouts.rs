@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
 use futures_util::future::{join_all, try_join_all};
 use pool_core::ErrorKind::{QueryTimeout, TransactionAborted};
-use pool_core::{CloseReason, Limits};
+use pool_core::Limits;
 use pool_either::Client;
 use pool_mysql::mysql_async::prelude::Queryable as _;
 use pool_postgres::GenericClient;
@@ -216,15 +216,7 @@ async fn a_late_cancel_hits_nothing(stage: &Stage) -> Result<()> {
     let cancels = pool.report().counters.cancels;
     ensure!(cancels > 0, "no cancel was sent");
     stage.note(format_args!("0 of {} hit by {cancels} cancels", rounds * MAX_ACTIVE));
-    if !stage.sql.is_postgres() {
-        return kept_its_sessions(&pool).await;
-    }
-    // PostgreSQL confirms no cancel, so one that stopped nothing costs its connection.
-    until_at_rest(&pool).await?;
-    let mut closed = pool.report().counters.closed;
-    let retired = closed.remove(&CloseReason::Unrecoverable).unwrap_or_default();
-    ensure!(retired <= cancels, "{retired} connections were closed for {cancels} cancels");
-    same("connections closed for other reasons", closed, Default::default())
+    kept_its_sessions(&pool).await
 }
 
 async fn dropped_queries_cost_no_rows_and_no_connections(stage: &Stage) -> Result<()> {
