@@ -30,6 +30,9 @@ enum Command {
     /// Transfer money under faults for a while, and audit the result
     #[command(disable_help_flag = true)]
     Soak(cargo::Forwarded),
+    /// Check on generated borrows that a pooled connection answers as a fresh one does
+    #[command(disable_help_flag = true)]
+    Compare(cargo::Forwarded),
 }
 
 fn main() -> ExitCode {
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
         }
         Command::Faults(args) => args.pass_to("--release --package pool-faults-peers"),
         Command::Soak(args) => args.pass_to("--release --package pool-faults"),
+        Command::Compare(args) => args.pass_to("--release --package pool-compare"),
     };
     // Returning the error would bury the summary under a backtrace when RUST_BACKTRACE is set.
     if let Err(error) = outcome {
