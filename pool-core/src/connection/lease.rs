@@ -37,7 +37,7 @@ pub struct Lease {
     pub(super) connection: Arc<Connection>,
     /// Behind a pointer, since most borrows have none and a lease is moved often.
     limits: Option<Arc<Limits>>,
-    pub(super) skipped: FilterSet,
+    skipped: FilterSet,
     pub(super) one_shot: bool,
 }
 
@@ -190,7 +190,27 @@ impl Lease {
     /// The last step. `None` while the connection is being recovered.
     #[inline]
     pub fn try_start(&self, sql: &Arc<Sql>, call: Call<'_>) -> Result<Option<Run>> {
-        Run::start(self, sql, call)
+        Run::start(self, sql, call, self.skipped)
+    }
+
+    /// Starts a run for a request of the driver's own, which must come before the borrower's next
+    /// step. It has the borrower's limits and an empty text, and no filter hears of it.
+    pub async fn start_own(&self) -> Result<Run> {
+        let connection = &self.connection;
+        let call = Call { kind: StatementKind::Control, limits: None, parameters: None };
+        loop {
+            connection.recovered().await?;
+            let sql = connection.pool.texts.get("", connection.session.state().syntax);
+            if let Some(run) = Run::start(self, &sql, call, FilterSet::ALL)? {
+                return Ok(run);
+            }
+        }
+    }
+
+    /// The same as [`Run::borrow_number`].
+    #[inline]
+    pub fn borrow_number(&self) -> u64 {
+        self.connection.uses()
     }
 
     /// Lets the borrower use the driver's own client, out of the filters' and limits' sight.

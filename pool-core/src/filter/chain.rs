@@ -16,6 +16,7 @@ use crate::{Config, Error, ErrorKind, Result, Status};
 pub(crate) struct FilterSet(u64);
 
 impl FilterSet {
+    pub(crate) const ALL: Self = Self(u64::MAX);
     const CAPACITY: usize = u64::BITS as usize;
 
     #[inline]

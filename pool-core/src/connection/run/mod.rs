@@ -70,7 +70,12 @@ pub struct Run {
 impl Run {
     /// `None` if a recovery has begun meanwhile, which the caller must wait for.
     #[inline]
-    pub(super) fn start(lease: &Lease, sql: &Arc<Sql>, call: Call<'_>) -> Result<Option<Self>> {
+    pub(super) fn start(
+        lease: &Lease,
+        sql: &Arc<Sql>,
+        call: Call<'_>,
+        skipped: FilterSet,
+    ) -> Result<Option<Self>> {
         let connection = &lease.connection;
         let pool = &connection.pool;
         connection.touched.store(true, Relaxed);
@@ -158,7 +163,7 @@ impl Run {
             kept: &mut run.kept,
             filter: 0,
         };
-        if let Err(error) = pool.chain.before_statement(statement, lease.skipped, &mut run.passed) {
+        if let Err(error) = pool.chain.before_statement(statement, skipped, &mut run.passed) {
             run.withdraw(&error);
             return Err(error);
         }
