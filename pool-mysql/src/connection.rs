@@ -10,7 +10,7 @@ use tokio::sync::MappedMutexGuard;
 
 use crate::queryable::sealed::Sealed;
 use crate::scope::Scope;
-use crate::session::MySession;
+use crate::session::{MySession, Request};
 use crate::{Queryable, Summary, Transaction};
 
 /// A connection on loan from a [`Pool`](crate::Pool), with the methods of [`Queryable`].
@@ -42,8 +42,9 @@ impl Connection {
     /// mysql_async's own connection, for libraries that need it. What runs on it bypasses the
     /// filters, sorters and limits, and the session is reset after this borrow. It caches no
     /// statement: each `exec` of a text prepares one that stays until that reset, so in a loop
-    /// use `prep`.
+    /// use `prep`. After `change_user` with other options the connection is closed at its return.
     pub async fn raw(&mut self) -> Result<RawConn<'_>> {
+        MySession::perform_for(&self.lease, Request::Raw).await?;
         let raw_use = self.lease.raw().await?;
         Ok(RawConn { conn: raw_use.session::<MySession>().raw()?, _use: raw_use })
     }

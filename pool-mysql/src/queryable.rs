@@ -217,7 +217,8 @@ pub trait Queryable: sealed::Sealed {
     }
 
     /// Runs a statement once for each set of parameters; `query_timeout` is for each round trip.
-    /// Outside a transaction, the sets before one that fails stay committed.
+    /// It stops at the first set that fails. What the sets before that one did stays: committed, or
+    /// in the open transaction.
     fn exec_batch<S: StatementLike, P: Into<Params>, I: IntoIterator<Item = P>>(
         &mut self,
         statement: S,

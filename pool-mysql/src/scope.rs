@@ -6,10 +6,10 @@ use mysql_async::Params;
 use mysql_async::prelude::FromRow;
 use pool_core::driver::{Call, Lease};
 use pool_core::filter::StatementKind;
-use pool_core::{Limits, Result};
+use pool_core::{ErrorKind, Limits, Result};
 
 use crate::error::lost;
-use crate::session::{MySession, Request};
+use crate::session::{Circumstances, MySession, Request};
 use crate::{QueryResult, Statement, Summary};
 
 /// Where a statement runs, under which overrides, and where its summary goes.
@@ -38,19 +38,26 @@ impl Scope<'_> {
             How::Execute(params) => (StatementKind::Query, Some(params)),
             How::Batch(sets) => (StatementKind::Batch(sets.len()), None),
         };
+        let session = MySession::of(self.lease);
+        if session.must_relearn_for(sql) {
+            match Box::pin(MySession::perform_for(self.lease, Request::Relearn)).await {
+                // A doomed transaction refuses the statement too, unless it is the rollback.
+                Err(error) if error.kind() == ErrorKind::TransactionAborted => {}
+                result => result?,
+            }
+        }
         let mut run = self.lease.start(sql, Call { kind, limits: self.limits, parameters }).await?;
-        let (sql, effects) = (run.sql().clone(), *run.sql().effects());
+        let sql = run.sql().clone();
+        let circumstances =
+            Circumstances { effects: *sql.effects(), is_one_call: run.is_one_call() };
         let request = match how {
             How::Text => Request::Text(sql),
             How::Prepare => Request::Prepare(sql),
             How::Execute(params) => Request::Execute(sql, params),
             How::Batch(sets) => Request::Batch(sql, sets),
         };
-        let (exchange, cache_hit) = self
-            .lease
-            .session::<MySession>()
-            .exchange(request, effects)
-            .map_err(|error| run.fail(error))?;
+        let (exchange, cache_hit) =
+            session.exchange(request, circumstances).map_err(|error| run.fail(error))?;
         if let Some(hit) = cache_hit {
             run.set_cache_hit(hit);
         }

@@ -8,6 +8,7 @@ use pool_core::driver::{self, Lease};
 
 use crate::queryable::sealed::Sealed;
 use crate::scope::Scope;
+use crate::session::MySession;
 use crate::{Queryable, Summary};
 
 /// A transaction or a savepoint, with the methods of [`Queryable`]. If it is dropped, it is rolled
@@ -39,6 +40,8 @@ impl<'a> Transaction<'a> {
             (Some(false), true) => "START TRANSACTION READ WRITE, WITH CONSISTENT SNAPSHOT",
         };
         let sql = set_level.map_or(Cow::Borrowed(start), |set_level| (set_level + start).into());
+        // The pool's core sends the statement, and does not say whose it is.
+        MySession::of(lease);
         Ok(Self { inner: driver::Transaction::begin(lease, &sql, None).await?, last })
     }
 

@@ -1,77 +1,147 @@
 //! A session's state at login, and the way back to it.
 
-use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Result};
+use mysql_async::{Opts, Value};
 use pool_core::sql::{Dialect, quote_identifier, quote_literal};
 use pool_core::target::Target;
+use pool_core::{ErrorKind, Result};
 
-use super::wire::Wire;
+use super::init_connect;
+use super::wire::{Wire, text};
 use crate::error::lost;
 
+/// What the driver asks for in its handshake.
+const USUAL_COLLATION: &str = "utf8mb4_general_ci";
+
+#[derive(Default)]
 pub(super) struct Baseline {
-    /// Puts back what `COM_RESET_CONNECTION` leaves alone (database, role) or sets wrongly (MySQL
-    /// switches to the server's character set).
-    restore: String,
-    has_database: bool,
-    pub(super) is_mariadb: bool,
+    /// The server's `init_connect`, which `COM_RESET_CONNECTION` does not run. It is emptied when
+    /// the server turns out to skip it for this account, as it does for administrators.
+    init_connect: String,
+    /// Puts back what a reset leaves alone (database, role) or takes from the server's defaults.
+    settings: String,
+    /// Expressions whose values after a reset must be those at login. `None` if there is no
+    /// telling what `init_connect` has done.
+    checks: Option<(String, Vec<Value>)>,
+    /// The connection's id, login and account, all of which `raw()` lets a borrower change.
+    identity: (u32, Opts, String),
 }
 
 fn name(text: &str) -> String {
     quote_identifier(text, Dialect::MySql)
 }
 
-impl Baseline {
-    /// Applies the URL's settings to a new session, and notes how it then is.
-    pub(super) async fn establish(conn: &mut Conn, target: &Target) -> Result<Self> {
-        let describe = "SELECT @@version, @@character_set_client, @@collation_connection";
-        let row: Option<mysql_async::Row> = conn.query_first(describe).await?;
-        let text = |column: usize| {
-            row.as_ref().and_then(|row| row.get_opt::<String, _>(column)?.ok()).unwrap_or_default()
-        };
-        let is_mariadb = text(0).contains("MariaDB");
-        let collation = target.mysql.collation.clone().unwrap_or_else(|| text(2));
-        let character_set =
-            collation.split_once('_').map_or_else(|| text(1), |(set, _)| set.to_owned());
+/// The first row, or `None` from a server that does not know the question.
+async fn ask_if_known(wire: &mut Wire, sql: &str) -> Result<Option<Vec<Value>>> {
+    match wire.ask(sql).await {
+        Ok(rows) => Ok(rows.into_iter().next()),
+        Err(error) if error.kind() == ErrorKind::Database => Ok(None),
+        Err(error) => Err(error),
+    }
+}
 
-        let literal = |text: &str| quote_literal(text, Dialect::MySql);
-        let mut restore =
-            vec![format!("SET NAMES {} COLLATE {}", literal(&character_set), literal(&collation))];
-        restore.extend(target.mysql.set_statement());
-        if target.mysql.collation.is_some() || restore.len() > 1 {
-            conn.query_drop(restore.join("; ")).await?;
+impl Baseline {
+    /// Applies the pool's and the URL's settings to a new session, and notes how it then is.
+    pub(super) async fn establish(wire: &mut Wire, target: &Target) -> Result<Self> {
+        let facts = ", @@version, @@collation_connection, CURRENT_USER()";
+        let login = wire.relearn("SET character_set_results = utf8mb4; ", facts).await?;
+        wire.is_mariadb = text(&login, 0).contains("MariaDB");
+        let collation = target.mysql.collation.clone().unwrap_or_else(|| text(&login, 1));
+        let collation =
+            if collation.starts_with("utf8mb4_") { &collation } else { USUAL_COLLATION };
+        let mut settings =
+            format!("SET NAMES utf8mb4 COLLATE {}", quote_literal(collation, Dialect::MySql));
+
+        let defaults = "@@init_connect, @@global.autocommit, @@global.completion_type";
+        let server = ask_if_known(wire, &format!("SELECT {defaults} LIMIT 1")).await?;
+        let mut checks = String::from(", CURRENT_USER(), DATABASE()");
+        if server.is_some() {
+            checks = format!("{checks}, {defaults}");
         }
+        let server = server.unwrap_or_default();
+        let init_connect = text(&server, 0);
+        // These two are set only where they may be otherwise, since proxies know few variables.
+        // The status does not tell: MySQL's starts as "autocommit" whatever the setting is.
+        if text(&server, 1) != "1" || !init_connect.is_empty() {
+            settings += ", autocommit = 1";
+        }
+        if matches!(&*text(&server, 2), "CHAIN" | "RELEASE") || !init_connect.is_empty() {
+            settings += ", completion_type = 0";
+        }
+        settings += "; ";
+        settings.extend(target.mysql.set_statement().map(|sql| sql + "; "));
+
+        let mut variables = init_connect::variables(&init_connect, wire.syntax(), wire.is_mariadb);
+        if let Some(list) = variables.as_ref().filter(|it| !it.is_empty()).map(|it| it.join(", ")) {
+            // An administrator gets in even if it names a variable that does not exist.
+            match ask_if_known(wire, &format!("SELECT {list} LIMIT 1")).await? {
+                Some(_) => checks = format!("{checks}, {list}"),
+                None => variables = None,
+            }
+        }
+        let role = ask_if_known(wire, "SELECT CURRENT_ROLE() LIMIT 1").await?;
+        let at_login = wire.relearn(&settings, &checks).await?;
 
         // The role goes before the database, the right to which may come from it.
-        match conn.query_first::<Option<String>, _>("SELECT CURRENT_ROLE()").await {
+        if let Some(role) = role.map(|role| text(&role, 0)) {
             // MySQL gives a quoted list or NONE; MariaDB a bare name or NULL.
-            Ok(Some(Some(role))) => {
-                restore.push(format!("SET ROLE {}", if is_mariadb { name(&role) } else { role }))
-            }
-            Ok(_) => restore.push("SET ROLE NONE".to_owned()),
-            // A server without roles.
-            Err(mysql_async::Error::Server(_)) => {}
-            Err(error) => return Err(error),
+            settings += &match role.is_empty() {
+                true => "SET ROLE NONE; ".to_owned(),
+                false if wire.is_mariadb => format!("SET ROLE {}; ", name(&role)),
+                false => format!("SET ROLE {role}; "),
+            };
         }
-        restore
-            .extend(target.database.as_deref().map(|database| format!("USE {}", name(database))));
+        settings.extend(target.database.as_deref().map(|it| format!("USE {}; ", name(it))));
+        let conn = wire.conn()?;
         Ok(Self {
-            restore: restore.join("; ") + "; ",
-            has_database: target.database.is_some(),
-            is_mariadb,
+            init_connect,
+            settings,
+            checks: variables.map(|_| (checks, at_login)),
+            identity: (conn.id(), conn.opts().clone(), text(&login, 2)),
         })
     }
+}
 
-    /// `change_user` would do all of this, but logs in with what may be an old password.
-    pub(super) async fn restore(&self, wire: &mut Wire) -> pool_core::Result<()> {
-        if !wire.conn()?.reset().await.map_err(|error| wire.convert(error))? {
-            return Err(lost("the server is too old to reset a session"));
-        }
-        wire.relearn_after(&self.restore).await?;
-        if !self.has_database {
-            let chosen = wire.conn()?.query_first::<Option<String>, _>("SELECT DATABASE()").await;
-            if chosen.map_err(|error| wire.convert(error))?.flatten().is_some() {
-                return Err(lost("a session cannot leave a database without choosing another"));
+impl Wire {
+    /// Puts the session back to its state at login, or fails. `change_user` would do all of this,
+    /// but logs in with what may be an old password.
+    pub(super) async fn reset(&mut self) -> Result<()> {
+        let Some((checks, at_login)) = self.baseline.checks.clone() else {
+            return Err(lost("a reset would lose what the server's init_connect has done"));
+        };
+        loop {
+            if !self.conn()?.reset().await.map_err(|error| self.convert(error))? {
+                return Err(lost("the server is too old to reset a session"));
             }
+            self.forget_session();
+            // By itself, since it may end in a comment or change how the rest is read.
+            let init_connect = self.baseline.init_connect.clone();
+            if !init_connect.is_empty() {
+                self.ask(&init_connect).await?;
+            }
+            let settings = self.baseline.settings.clone();
+            if self.relearn(&settings, &checks).await? == at_login {
+                self.leftovers.start_afresh();
+                return Ok(());
+            }
+            if std::mem::take(&mut self.baseline.init_connect).is_empty() {
+                return Err(lost("a reset did not bring back the session's state at login"));
+            }
+        }
+    }
+
+    /// Learns what has become of the session while the borrower had the driver's own connection.
+    pub(super) async fn recover_from_raw_use(&mut self) -> Result<()> {
+        self.evict_all();
+        // The first command after unread results drains them, and may get their error.
+        let account = match self.relearn_unnoticed(", CURRENT_USER()").await {
+            Err(error) if error.kind() == ErrorKind::Database => {
+                self.relearn_unnoticed(", CURRENT_USER()").await
+            }
+            account => account,
+        }?;
+        let conn = self.conn()?;
+        if (conn.id(), conn.opts().clone(), text(&account, 0)) != self.baseline.identity {
+            self.flags.is_another_login.store(true, std::sync::atomic::Ordering::Relaxed);
         }
         Ok(())
     }

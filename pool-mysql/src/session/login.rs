@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use mysql_async::{Compression, Conn, DriverError, OptsBuilder};
 use parking_lot::Mutex;
-use pool_core::Result;
 use pool_core::driver::{ConnectError, Endpoint};
 use pool_core::target::{Host, Protocol, Target};
 use pool_core::tls::{Encryption, Failure, Tls};
+use pool_core::{Error, Result};
 
 use super::tunnel::{self, Tunnel};
 use crate::error::convert;
@@ -193,7 +193,11 @@ async fn options(endpoint: &Endpoint) -> Result<OptsBuilder> {
 }
 
 pub(super) fn failure(error: mysql_async::Error) -> ConnectError {
-    let may_pass = match &error {
+    sort_failure(convert(error))
+}
+
+pub(super) fn sort_failure(error: Error) -> ConnectError {
+    let may_pass = error.driver_error::<mysql_async::Error>().is_none_or(|cause| match cause {
         // Too many connections, in all or for this user; no thread; offline mode; a proxy's own trouble.
         mysql_async::Error::Server(report) => {
             matches!(report.code, 1040 | 1203 | 1226 | 1135 | 3032 | 1105 | 9001)
@@ -206,10 +210,6 @@ pub(super) fn failure(error: mysql_async::Error) -> ConnectError {
                 | DriverError::MysqlOldPasswordDisabled
         ),
         _ => true,
-    };
-    if may_pass {
-        ConnectError::Unavailable(convert(error))
-    } else {
-        ConnectError::Rejected(convert(error))
-    }
+    });
+    if may_pass { ConnectError::Unavailable(error) } else { ConnectError::Rejected(error) }
 }

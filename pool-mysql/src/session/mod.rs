@@ -1,32 +1,37 @@
 //! MySQL as the pool's core sees it.
 
 mod baseline;
+mod batch;
+mod bulk;
 mod exchange;
+mod init_connect;
 mod kill;
+mod leftovers;
 mod login;
+mod machine;
 #[cfg_attr(not(unix), path = "tunnel_absent.rs")]
 mod tunnel;
 mod wire;
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use mysql_async::Conn;
-use mysql_async::prelude::Queryable;
 use pool_core::driver::{
-    ConnectError, Connector, Driver, Endpoint, Profile, Session, SessionState,
+    ConnectError, Connector, Driver, Endpoint, Lease, Profile, Session, SessionState,
 };
 use pool_core::filter::Sql;
-use pool_core::sql::{Dialect, Effects, Syntax};
+use pool_core::sql::Effects;
 use pool_core::target::{Protocol, Target};
-use pool_core::{Config, Error, ErrorKind, Result, async_trait};
+use pool_core::{Config, Error, Result, async_trait};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use self::baseline::Baseline;
 use self::exchange::Events;
-pub(crate) use self::exchange::{Event, Exchange, Request};
+pub(crate) use self::exchange::{Circumstances, Event, Exchange, Request};
 use self::kill::Victim;
 use self::login::Entrance;
 use self::wire::{Flags, Wire};
@@ -63,17 +68,17 @@ struct MyConnector {
 impl Connector for MyConnector {
     async fn connect(&self, endpoint: Endpoint) -> Result<Box<dyn Session>, ConnectError> {
         let (mut socket, route) = self.entrance.log_in(&endpoint).await?;
-        let baseline =
-            Baseline::establish(&mut socket, endpoint.target()).await.map_err(login::failure)?;
         let victim = Victim::identify(&mut socket, route).await.map_err(login::failure)?;
-        let mut wire = Wire::new(socket, baseline.is_mariadb, self.cache_size);
-        wire.relearn().await.map_err(ConnectError::Unavailable)?;
+        let mut wire = Wire::new(socket, self.cache_size);
+        wire.is_proxied = victim.is_behind_proxy();
+        let baseline = Baseline::establish(&mut wire, endpoint.target()).await;
+        wire.baseline = baseline.map_err(login::sort_failure)?;
         let link = Link {
             flags: wire.flags.clone(),
             wire: Arc::new(Mutex::new(wire)),
             unfinished: Default::default(),
         };
-        Ok(Box::new(MySession { link: Arc::new(link), baseline, victim }))
+        Ok(Box::new(MySession { link: Arc::new(link), victim, borrow: AtomicU64::new(0) }))
     }
 }
 
@@ -105,8 +110,9 @@ impl Link {
 
 pub(crate) struct MySession {
     link: Arc<Link>,
-    baseline: Baseline,
     victim: Victim,
+    /// The number of the latest borrow that has had a statement to send.
+    borrow: AtomicU64,
 }
 
 fn busy<E>(_: E) -> Error {
@@ -116,15 +122,50 @@ fn busy<E>(_: E) -> Error {
 }
 
 impl MySession {
+    /// The session of `lease`, whose borrower is about to use it.
+    #[inline]
+    pub(crate) fn of(lease: &Lease) -> &Self {
+        let session = lease.session::<Self>();
+        session.borrow.store(lease.borrow_number(), Relaxed);
+        session
+    }
+
     /// Also tells whether the statement was found prepared, if it needs to be.
     #[inline]
     pub(crate) fn exchange(
         &self,
         request: Request,
-        effects: Effects,
+        circumstances: Circumstances,
     ) -> Result<(Exchange, Option<bool>)> {
-        let wire = self.link.wire.clone().try_lock_owned().map_err(busy)?;
-        Ok(Exchange::new(self.link.clone(), wire, request, effects))
+        let mut wire = self.link.wire.clone().try_lock_owned().map_err(busy)?;
+        wire.enter(self.borrow.load(Relaxed));
+        Ok(Exchange::new(self.link.clone(), wire, request, circumstances))
+    }
+
+    /// Runs a request whose rows are of no use.
+    async fn perform(&self, request: Request, effects: Effects) -> Result<()> {
+        let (mut exchange, _) =
+            self.exchange(request, Circumstances { effects, is_one_call: false })?;
+        loop {
+            if let Event::Done(result) = poll_fn(|cx| exchange.poll_event(cx)).await {
+                return result.map(drop);
+            }
+        }
+    }
+
+    /// Runs a request of the pool's own in the middle of a borrow, within the borrower's limits.
+    pub(crate) async fn perform_for(lease: &Lease, request: Request) -> Result<()> {
+        let mut run = lease.start_own().await?;
+        let effects = *run.sql().effects();
+        let result = run.wait(Self::of(lease).perform(request, effects)).await?;
+        run.finish(result.map(|()| 0)).map(drop)
+    }
+
+    /// Whether the server must be asked how it would read `text`. That is put off until a text
+    /// depends on it, since the question replaces the warnings of the statement before.
+    #[inline]
+    pub(crate) fn must_relearn_for(&self, text: &str) -> bool {
+        self.link.flags.is_syntax_unsure.load(Relaxed) && text.contains(['"', '\\'])
     }
 
     fn wire(&self) -> Result<MutexGuard<'_, Wire>> {
@@ -134,6 +175,7 @@ impl MySession {
     pub(crate) fn raw(&self) -> Result<MappedMutexGuard<'_, Conn>> {
         let mut wire = self.wire()?;
         wire.was_raw = true;
+        wire.leftovers.note_raw_use();
         MutexGuard::try_map(wire, |wire| wire.conn().ok())
             .map_err(|_| lost("the connection is closed"))
     }
@@ -147,18 +189,17 @@ impl Session for MySession {
 
     fn state(&self) -> SessionState {
         let flags = &self.link.flags;
-        let (backslash_escapes, ansi_quotes) =
-            (flags.backslash_escapes.load(Relaxed), flags.ansi_quotes.load(Relaxed));
         SessionState {
             in_transaction: flags.in_transaction.load(Relaxed),
             rolled_back: false,
-            syntax: Syntax { dialect: Dialect::MySql, backslash_escapes, ansi_quotes },
+            syntax: flags.syntax(),
         }
     }
 
     async fn query(&self, sql: &str) -> Result<Option<String>> {
         let effects = Effects::of(sql, self.state().syntax, &[]);
-        let (mut exchange, _) = self.exchange(Request::Own(sql.to_owned()), effects)?;
+        let circumstances = Circumstances { effects, is_one_call: false };
+        let (mut exchange, _) = self.exchange(Request::Own(sql.to_owned()), circumstances)?;
         let mut first = None;
         loop {
             match exchange.event().await {
@@ -172,12 +213,7 @@ impl Session for MySession {
     }
 
     async fn control(&self, sql: &Arc<Sql>) -> Result<()> {
-        let (mut exchange, _) = self.exchange(Request::Text(sql.clone()), *sql.effects())?;
-        loop {
-            if let Event::Done(result) = poll_fn(|cx| exchange.poll_event(cx)).await {
-                return result.map(drop);
-            }
-        }
+        self.perform(Request::Text(sql.clone()), *sql.effects()).await
     }
 
     async fn ping(&self) -> Result<()> {
@@ -203,11 +239,7 @@ impl Session for MySession {
         }
         let mut wire = self.wire()?;
         if std::mem::take(&mut wire.was_raw) {
-            // The first command after unread results drains them, and may get their error.
-            match wire.conn()?.ping().await.map_err(|error| wire.convert(error)) {
-                Err(error) if error.kind() != ErrorKind::Database => return Err(error),
-                _ => wire.relearn().await?,
-            }
+            wire.recover_from_raw_use().await?;
         }
         self.closed().map_or(Ok(failure), Err)
     }
@@ -216,10 +248,12 @@ impl Session for MySession {
         self.victim.kill("QUERY").await
     }
 
+    fn is_reusable(&self) -> bool {
+        !self.link.flags.is_another_login.load(Relaxed)
+    }
+
     async fn reset(&self) -> Result<()> {
-        let mut wire = self.wire()?;
-        wire.forget_statements();
-        self.baseline.restore(&mut wire).await
+        self.wire()?.reset().await
     }
 
     async fn close(&self) {

@@ -1,5 +1,9 @@
 //! pool-mysql against real MySQL and MariaDB servers. One binary, so that it is linked once.
 
+mod batches;
+mod leftovers;
+mod login_state;
+mod proxies;
 mod queries;
 mod sorting;
 #[cfg(feature = "tls")]
@@ -7,7 +11,9 @@ mod tls;
 mod transactions;
 mod urls;
 
-use pool_mysql::{Config, Pool};
+use std::time::Duration;
+
+use pool_mysql::{Config, Pool, mysql_async};
 use pool_testkit::{Flavor, TestDb};
 
 /// A database with an empty table `items`, and a pool of one connection to it.
@@ -20,4 +26,15 @@ async fn setup(flavor: Flavor) -> (TestDb, Pool) {
 
 async fn ids(pool: &Pool) -> Vec<i32> {
     pool.query("SELECT id FROM items ORDER BY id").await.unwrap()
+}
+
+/// A pool of one connection that is not validated between a test's borrows.
+fn one_connection(url: impl Into<String>) -> Config {
+    Config::new(url.into()).filters("").max_active(1).validate_after_idle(Duration::from_secs(600))
+}
+
+/// A new connection of the bare driver.
+async fn fresh(url: &str) -> mysql_async::Conn {
+    let options = mysql_async::OptsBuilder::from_opts(url).prefer_socket(false);
+    mysql_async::Conn::new(options).await.unwrap()
 }

@@ -20,6 +20,7 @@ pub mod fake;
 mod flavor;
 mod harness;
 mod install;
+mod mysql_proxy;
 mod programs;
 mod proxy;
 mod replication;
@@ -33,6 +34,7 @@ pub use harness::eventually;
 #[doc(hidden)]
 pub use harness::run_test;
 pub use install::ensure_installed;
+pub use mysql_proxy::MySqlProxy;
 pub use proxy::{Lose, Proxy};
 pub use replication::Pair;
 pub use server::certificates::{Authority, Identity};
