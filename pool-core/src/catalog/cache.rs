@@ -57,6 +57,8 @@ pub(crate) struct Catalog {
     expirations: AtomicU64,
     trusted_until: AtomicMoment,
     refresh_at: AtomicMoment,
+    /// Held during a refresh, so that callers who come together share one.
+    refreshing: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -90,6 +92,7 @@ impl Catalog {
             expirations: AtomicU64::new(0),
             trusted_until: AtomicMoment::new(trusted_until),
             refresh_at: AtomicMoment::new(Moment::NEVER),
+            refreshing: Default::default(),
         }
     }
 
@@ -203,9 +206,27 @@ impl Catalog {
         texts.iter().flat_map(|sql| assess(sql, &known.entries, &self.policy).missing).collect()
     }
 
-    /// Looks up all known names again, and those of `texts`. The session must be outside any
-    /// transaction, whose snapshot could show an old catalog.
+    /// Learns the names of `texts`, and looks at all others again unless that has been begun `since`
+    /// and is still trusted. The session must be outside any transaction, whose snapshot could show
+    /// an old catalog.
     pub(crate) async fn refresh(
+        &self,
+        session: &dyn Session,
+        clock: &Clock,
+        texts: &[Arc<Sql>],
+        since: Moment,
+    ) -> Result<Change> {
+        // Not for long, since whoever is refreshing may never be polled again.
+        let patience = SLOW_REFRESH + self.refresh_time();
+        let refreshing = tokio::time::timeout(patience, self.refreshing.lock()).await;
+        if self.known.read().refreshed.0 >= since && !self.is_stale(clock.now()) {
+            drop(refreshing);
+            return self.learn(session, texts).await.map(|()| Change::Harmless);
+        }
+        self.look_up_all(session, clock, texts).await
+    }
+
+    async fn look_up_all(
         &self,
         session: &dyn Session,
         clock: &Clock,

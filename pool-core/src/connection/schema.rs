@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::activity::Activity;
 use super::{Connection, Lease};
 use crate::catalog::{Assessment, Catalog, Change};
+use crate::clock::Moment;
 use crate::filter::Sql;
 use crate::{CloseReason, Result};
 
@@ -26,7 +27,8 @@ impl Connection {
         if session.state().in_transaction || !refresh && !catalog.is_stale(clock.now()) {
             return catalog.learn(session, texts).await;
         }
-        if catalog.refresh(session, clock, texts).await? == Change::OutdatesSessions {
+        let since = if refresh { clock.now() } else { Moment::default() };
+        if catalog.refresh(session, clock, texts, since).await? == Change::OutdatesSessions {
             self.pool.desk().retire_all(CloseReason::SchemaChanged);
         }
         Ok(())

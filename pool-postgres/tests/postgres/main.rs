@@ -1,7 +1,9 @@
 //! pool-postgres against a real server. One binary, so that it is linked once.
 
 mod cancels;
+mod catalog;
 mod copy;
+mod freshness;
 mod listener;
 mod pgbouncer;
 mod pipelined;

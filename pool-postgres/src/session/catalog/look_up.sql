@@ -6,7 +6,7 @@
 WITH RECURSIVE
 asked (place, kind, schema, name) AS (VALUES {names}),
 relations AS (
-    SELECT place, c.oid, relkind, nspname
+    SELECT place, c.oid, relkind, reltype, nspname
     FROM asked JOIN pg_class c ON relname = name::name JOIN pg_namespace n ON n.oid = relnamespace
     WHERE kind = 'table' AND c.oid >= 16384 AND relpersistence <> 't'
         AND nspname = coalesce(schema, nspname)
@@ -79,6 +79,11 @@ calls (place, used, target) AS (
     FROM own_functions f JOIN pg_aggregate ON aggfnoid = f.oid
     UNION SELECT place, 'RIUDX', oprcode::oid
     FROM asked JOIN pg_operator o ON oprname = name::name WHERE kind = 'operator' AND o.oid >= 16384
+    -- A function of a table's row can be called as if it were a column.
+    UNION SELECT place, 'RIUDX', p.oid
+    FROM relations JOIN pg_depend ON refclassid = 'pg_type'::regclass AND refobjid = reltype
+        JOIN pg_proc p ON p.oid = objid AND classid = 'pg_proc'::regclass
+    WHERE proargtypes[0] = reltype AND pronargs - pronargdefaults <= 1
     -- IN, USING, DISTINCT, ORDER BY and LIKE use these without naming them.
     UNION SELECT place, 'R', oprcode::oid FROM whole_database, pg_operator o
     WHERE o.oid >= 16384 AND oprname IN ('=', '<>', '<', '>', '<=', '>=', '~~', '~~*', '!~~', '!~~*')

@@ -1,6 +1,7 @@
 //! Statements on real servers, over loopback.
 
 mod both;
+mod catalog;
 mod mysql;
 mod postgres;
 
@@ -27,6 +28,7 @@ pub(crate) fn run(bench: &mut Bench<'_>, flavor: Flavor, filters: &str) -> Resul
         Flavor::Postgres => postgres::run(bench, &database),
         Flavor::MySql | Flavor::MariaDb => mysql::run(bench, &database),
     }?;
+    catalog::run(bench, &database)?;
     both::run(bench, &database)
 }
 

@@ -75,7 +75,7 @@ async fn ours(db: &Database) -> Result<Pool> {
     Ok(Pool::connect(db.config(CONNECTIONS).await).await?)
 }
 
-async fn drivers_own(db: &Database, resets: bool) -> Result<mysql_async::Pool> {
+pub(super) async fn drivers_own(db: &Database, resets: bool) -> Result<mysql_async::Pool> {
     let size = PoolConstraints::new(CONNECTIONS, CONNECTIONS).unwrap_or_default();
     Ok(mysql_async::Pool::new(
         options(db)

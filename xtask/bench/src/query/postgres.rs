@@ -116,7 +116,7 @@ async fn ours(db: &Database) -> Result<Pool> {
     Ok(Pool::connect(db.config(CONNECTIONS).await).await?)
 }
 
-fn deadpool(
+pub(super) fn deadpool(
     url: &str,
     size: usize,
     recycling_method: deadpool_postgres::RecyclingMethod,

@@ -10,6 +10,7 @@ mod results;
 mod runaways;
 mod sessions;
 mod silence;
+mod streams;
 mod timeouts;
 mod transactions;
 
@@ -28,6 +29,7 @@ pub fn rows() -> Vec<&'static Row> {
         runaways::ROWS,
         sessions::ROWS,
         silence::ROWS,
+        streams::ROWS,
         timeouts::ROWS,
         transactions::ROWS,
     ];
