@@ -59,6 +59,12 @@ const counters = (pool) => card('Since the start', facts([
   ...Object.entries(pool.closed).map(([reason, closed]) => [`Closed: ${words(reason)}`, closed]),
 ].map(([name, value]) => [name, count(value)])));
 
+const resets = ({ reset_causes }) => reset_causes.length > 0 && card('Why sessions were reset', table([
+  { name: 'Statement', kind: 'main', cell: ({ sql }) => sql ?? '' },
+  { name: 'Why', cell: ({ why }) => why },
+  { name: 'Resets', kind: 'number', cell: (cause) => count(cause.count) },
+], reset_causes));
+
 export default {
   title: 'Connections',
   load: (view) => view.get('connections'),
@@ -73,5 +79,6 @@ export default {
   render: (connections, view) => [
     card(null, connections.length ? list(connections, view) : empty('No connection is open', 'The pool opens them as borrowers need them.')),
     h('div.columns', counters(view.pool), view.pool.stat && times(view.pool.stat.pool)),
+    resets(view.pool),
   ],
 };

@@ -169,6 +169,10 @@ impl PgSession {
         is_oldest: impl FnOnce() -> bool,
     ) -> Option<Statement> {
         let seen = &self.wire.seen;
+        // The server refuses to prepare anything there but a rollback.
+        if seen.is_aborted.load(Relaxed) {
+            return None;
+        }
         let mut prepared = self.prepared.lock();
         if prepared.altered.as_ref().is_some_and(|altered| altered.may_revert)
             && is_oldest()

@@ -241,9 +241,10 @@ async fn a_commit_that_fails_keeps_the_first_error(flavor: Flavor) {
     let (_db, pool) = setup(flavor).await;
     let mut conn = pool.get().await.unwrap();
     let mut tx = conn.transaction().await.unwrap();
+    tx.prepare("SELECT 1").await.unwrap();
     tx.transaction().await.unwrap().query("SELECT 1 / 0", &[]).await.unwrap_err();
     tx.batch_execute("DO $$ BEGIN RAISE serialization_failure; END $$").await.unwrap_err();
-    tx.query("SELECT 1", &[]).await.unwrap_err();
+    assert_eq!(tx.prepare("SELECT 1").await.unwrap_err().sqlstate(), Some("25P02"));
     let error = tx.commit().await.unwrap_err();
     assert_eq!((error.kind(), error.sqlstate()), (ErrorKind::TransactionAborted, Some("40001")));
 }
