@@ -106,7 +106,10 @@ impl<'a> Generator<'a> {
     fn borrow(&mut self) -> Borrow {
         self.has_set_mode = false;
         if self.chance(35) {
-            return Borrow::OneCall(self.call(Place::Pool));
+            return match self.call(Place::Pool) {
+                call if call.method == Method::CopyIn => Borrow::Get(vec![Step::Call(call)]),
+                call => Borrow::OneCall(call),
+            };
         }
         let mut steps = Vec::new();
         for _ in 0..self.rng.usize(1..=3) {
@@ -188,7 +191,7 @@ impl<'a> Generator<'a> {
 
     fn method(&mut self, line: &Line, place: Place) -> Method {
         if line.kind == Kind::Batch {
-            return Method::Batch;
+            return if line.sql.starts_with("COPY") { Method::CopyIn } else { Method::Batch };
         }
         let text_percent = match line.kind {
             _ if !line.params.is_empty() => 0,
@@ -222,9 +225,10 @@ impl<'a> Generator<'a> {
     }
 
     fn call_of(&mut self, line: &Line, method: Method) -> Call {
+        let is_long = line.params.iter().flatten().any(|value| matches!(value, Value::Long(_)));
         let count = match method {
-            Method::Batch if self.chance(10) => self.rng.usize(30..=70),
-            Method::Batch => self.rng.usize(1..=5),
+            Method::Batch if self.chance(if is_long { 60 } else { 10 }) => self.rng.usize(30..=70),
+            Method::Batch | Method::CopyIn => self.rng.usize(1..=5),
             _ => 1,
         };
         // A batch may take its types from its first sets, so those are often NULL where they can be.

@@ -50,7 +50,7 @@ fn main() -> ExitCode {
         topics: options.topic,
         failure_limit: options.failures,
         outside_change_every: 5,
-        concurrency: 12,
+        concurrency: 8,
         uses_pool: !options.no_pool,
         show_progress: true,
     };

@@ -68,6 +68,7 @@ impl Display for Call {
             Method::Text => "text",
             Method::Raw => "raw text",
             Method::Typed => "query_typed",
+            Method::CopyIn => "copy_in",
             Method::AllSets => "text, every result set",
             Method::ChangeUser => "raw change_user",
             Method::Reset => "raw reset",

@@ -110,6 +110,8 @@ pub(crate) enum Method {
     Raw,
     /// PostgreSQL's `query_typed`.
     Typed,
+    /// PostgreSQL's `copy_in`, with a row for each set of parameters.
+    CopyIn,
     /// MySQL's `query_iter`, with every result set read.
     AllSets,
     /// MySQL's `raw().change_user()`, to the twin's other account.

@@ -105,7 +105,7 @@ impl Remover {
     }
 
     fn edit_call(&mut self, call: &mut Call) -> bool {
-        if let (Part::Member, Method::Batch) = (self.part, call.method) {
+        if let (Part::Member, Method::Batch | Method::CopyIn) = (self.part, call.method) {
             call.sets.retain(|_| self.keeps());
         }
         !call.sets.is_empty()

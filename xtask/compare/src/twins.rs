@@ -170,9 +170,13 @@ fn answers_difference(fresh: &[Answer], pooled: &[Answer]) -> Option<Difference>
         let agree = fresh.outcome.is_matched_by(&pooled.outcome) || known::explains(fresh, pooled);
         if !agree || fresh.call != pooled.call {
             let mut difference = Difference::new(&pooled.call.sql, &fresh.outcome, &pooled.outcome);
-            // An error in the pool's own words is one failure, whichever statement meets it.
-            if let Outcome::Failed(Failure { code: None, message, .. }) = &pooled.outcome {
-                difference.kind = message.rsplit('`').next().unwrap_or(message).to_owned();
+            match &pooled.outcome {
+                Outcome::Failed(Failure { code: Some(code), .. }) => difference.kind += code,
+                // An error in the pool's own words is one failure, whichever statement meets it.
+                Outcome::Failed(Failure { message, .. }) => {
+                    difference.kind = message.rsplit('`').next().unwrap_or(message).to_owned();
+                }
+                _ => {}
             }
             return Some(difference);
         }

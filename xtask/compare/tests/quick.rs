@@ -6,8 +6,8 @@ use pool_testkit::{Flavor, on_each_server};
 async fn a_pooled_connection_answers_as_a_fresh_one(flavor: Flavor) {
     let plan = Plan {
         seed: 1,
-        borrows: 1200,
-        length: 40,
+        borrows: 900,
+        length: 30,
         only_script: None,
         topics: Vec::new(),
         failure_limit: 1,

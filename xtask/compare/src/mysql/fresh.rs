@@ -43,7 +43,7 @@ impl Fresh<'_> {
             Method::AllSets => all_sets!(conn.query_iter(sql)).await?,
             Method::ChangeUser => conn.change_user(self.other_account.clone()).await.into(),
             Method::Reset => conn.reset().await.map(drop).into(),
-            Method::Text | Method::Raw | Method::Typed => values::text(conn, sql).await,
+            _ => values::text(conn, sql).await,
         })
     }
 

@@ -19,19 +19,20 @@ use crate::script::{Borrow, Globals, Script, Setup};
 
 /// The odd ways in which a server is set up for half of the scripts.
 pub(crate) const CONFIGURATIONS: &[Globals] = &[
-    &[("autocommit", "0"), ("max_allowed_packet", "65536")],
+    &[("autocommit", "0")],
     &[("init_connect", r#"'SET time_zone = "+09:00"; SET @tenant = "from login"'"#)],
     &[("init_connect", "'SET NAMES latin1'"), ("character_set_server", "'latin1'")],
     &[("init_connect", r#"'SET autocommit = 0, sql_mode = "", div_precision_increment = 1'"#)],
     &[
         ("sql_mode", "'ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT'"),
         ("time_zone", "'-05:00'"),
-        ("max_allowed_packet", "65536"),
     ],
 ];
 
 pub(crate) async fn start_server(flavor: Flavor) -> Server {
     Server::builder(flavor)
+        // Small enough for a batch to need several packets.
+        .setting("max-allowed-packet", 65536)
         // A file for each table would make rebuilding the schema several times slower.
         .setting("innodb-file-per-table", 0)
         .setting("innodb-flush-log-at-trx-commit", 0)

@@ -6,7 +6,7 @@ use std::pin::pin;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
+use futures_util::{SinkExt, TryStreamExt};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::task::JoinHandle;
@@ -65,6 +65,12 @@ impl Fresh {
         Ok(values::rows(stream.try_next().await?.as_slice()))
     }
 
+    async fn copy_in(&self, call: &Call, context: Context<'_>) -> Result<u64, Error> {
+        let mut sink = pin!(self.client.copy_in(&context.names.fill(&call.sql)).await?);
+        sink.send(values::copy_data(call, context)).await?;
+        sink.finish().await
+    }
+
     async fn commit(&self) -> Result<Outcome, Error> {
         let is_aborted = self.client.batch_execute("SELECT").await.is_err();
         self.client.batch_execute("COMMIT").await?;
@@ -79,6 +85,7 @@ impl Client for Fresh {
         self.client.clear_type_cache();
         match call.method {
             Method::Batch => self.batch(call, context).await.into(),
+            Method::CopyIn => self.copy_in(call, context).await.map(values::affected).into(),
             Method::FirstRow => self.first_row(call, context).await.into(),
             Method::Text if call.sql == "COMMIT" => self.commit().await.into(),
             _ => plain_call!(self.client, call, context),

@@ -15,15 +15,16 @@ use crate::database::{Database, Names, Pool, Stored};
 use crate::outcome::Outcome;
 use crate::script::{Borrow, Script, Setup};
 
-/// A server on which a login is cheap: SCRAM would take most of a run's time.
+/// A server on which a login is cheap: SCRAM would take most of a run's time, and each new
+/// process is the slower the more shared memory it maps.
 pub(crate) async fn start_server() -> Server {
     let access = "local all pool_admin trust\nlocal all all md5\nhost all all 127.0.0.1/32 md5\n";
     Server::builder(Flavor::Postgres)
         .file("pg_hba.conf", access)
         .setting("password_encryption", "md5")
-        .setting("max_connections", 150)
-        .setting("shared_buffers", "256MB")
-        .setting("shared_preload_libraries", "")
+        .setting("max_connections", 100)
+        .setting("shared_buffers", "48MB")
+        .setting("shared_preload_libraries", "plpgsql")
         .setting("log_min_messages", "fatal")
         .setting("jit", "off")
         .start()

@@ -3,8 +3,8 @@
 use std::pin::pin;
 
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
 use futures_util::future::join_all;
+use futures_util::{SinkExt, TryStreamExt};
 use pool_postgres::{Connection, GenericClient, Result, Transaction};
 
 use super::values::{self, Param, plain_call};
@@ -52,6 +52,14 @@ async fn call_on(client: &mut impl GenericClient, call: &Call, context: Context<
         Method::Batch => {
             let count = client.execute_batch(sql.as_str(), sets(call, context)).await;
             count.map(values::affected).into()
+        }
+        Method::CopyIn => {
+            let count = async {
+                let mut sink = pin!(client.copy_in(sql.as_str()).await?);
+                sink.send(values::copy_data(call, context)).await?;
+                sink.finish().await
+            };
+            count.await.map(values::affected).into()
         }
         Method::FirstRow => {
             let first = async {

@@ -2,13 +2,13 @@
 
 use std::error::Error;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use tokio_postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Column, Row, SimpleQueryMessage};
 
 use crate::client::Context;
 use crate::outcome::{Failure, Outcome, ResultSet, readable};
-use crate::script::Value;
+use crate::script::{Call, Value};
 
 type BoxError = Box<dyn Error + Sync + Send>;
 
@@ -67,6 +67,15 @@ pub(super) fn params(values: &[Value], context: Context<'_>) -> Vec<Param> {
         Value::Began => Some(context.began.to_string()),
     };
     values.iter().map(text).map(Param).collect()
+}
+
+/// The call's sets of parameters as the rows of a `COPY`, in its text format.
+pub(super) fn copy_data(call: &Call, context: Context<'_>) -> Bytes {
+    let line = |set: &Vec<Value>| {
+        let values = params(set, context).into_iter().map(|param| param.0.unwrap_or("\\N".into()));
+        values.collect::<Vec<_>>().join("\t") + "\n"
+    };
+    call.sets.iter().map(line).collect::<String>().into()
 }
 
 pub(super) fn by_reference(params: &[Param]) -> Vec<&(dyn ToSql + Sync)> {

@@ -32,7 +32,7 @@ pub(crate) enum Kind {
     Run,
     /// Like `Run`, but only about the session's state, so the pool's own methods may refuse it.
     State,
-    /// A statement for batches.
+    /// A statement for batches, or PostgreSQL's `COPY ... FROM STDIN`.
     Batch,
     /// A statement whose whole effect is session state.
     Set,
