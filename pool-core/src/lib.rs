@@ -19,7 +19,7 @@ pub mod catalog;
 mod clock;
 pub mod config;
 mod connection;
-mod credentials;
+mod definition;
 pub mod driver;
 #[cfg(feature = "druid")]
 pub mod druid;
@@ -29,6 +29,7 @@ mod id;
 mod limits;
 mod pool;
 pub mod report;
+mod session;
 mod shelf;
 pub mod sorter;
 pub mod sql;
@@ -43,10 +44,10 @@ pub use async_trait::async_trait;
 pub use inventory::submit;
 
 pub use self::config::{Config, SessionReset};
-pub use self::credentials::{Login, LoginRequest};
 pub use self::error::{Error, ErrorKind, Result, ServerError};
 pub use self::id::{ConnectionId, PoolId, ResultId, StatementId, TransactionId};
 pub use self::limits::Limits;
 pub use self::pool::{Pool, pools};
 pub use self::report::{CloseReason, Status};
+pub use self::session::credentials::{Login, LoginRequest};
 pub use self::validator::{Probe, Validator};

@@ -10,7 +10,7 @@ use foldhash::fast::{FixedState, RandomState};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
-use crate::catalog::Assessment;
+use crate::definition::Assessment;
 use crate::sql::{Analysis, Effects, Syntax};
 
 /// The cache's budget. It is scan-resistant, so a flood of one-off texts does not push out hot ones.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use crate::driver::Session;
+use crate::session::Session;
 use crate::{Error, ErrorKind, Result};
 
 /// Decides whether a connection is fit to lend, within `validation_timeout`.

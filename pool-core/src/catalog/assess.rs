@@ -6,8 +6,8 @@ use foldhash::HashSet;
 
 use super::entry::{Does, Entries, Use};
 use super::{Assessment, Name, Policy};
-use crate::filter::Sql;
 use crate::sql::{Access, Analysis, Dialect, Effects, Lexer, ObjectKind, Syntax};
+use crate::text_cache::Sql;
 
 const WRITES: Access = Access::INSERT.union(Access::UPDATE).union(Access::DELETE);
 

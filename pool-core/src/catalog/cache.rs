@@ -15,9 +15,9 @@ use super::entry::{Does, Entries, fetch};
 use super::{Assessment, Cause, Name, Policy};
 use crate::Result;
 use crate::clock::{AtomicMoment, Clock, Moment};
-use crate::driver::Session;
-use crate::filter::Sql;
+use crate::session::Session;
 use crate::sql::Access;
+use crate::text_cache::Sql;
 
 /// After this long a returned connection refreshes the definitions, so that no caller has to.
 const REFRESH_AFTER: Duration = Duration::from_millis(2500);

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{Body, Code, Definition, Name};
 use crate::Result;
-use crate::driver::Session;
+use crate::session::Session;
 use crate::sql::{Access, Analysis, Effects, Reference};
 
 /// Chains of definitions that use each other are followed this far. What lies beyond stays unknown.

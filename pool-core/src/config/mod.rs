@@ -17,8 +17,8 @@ use serde_json::Value;
 
 pub(crate) use self::check::check_max_active;
 pub(crate) use self::lenient::from_value;
-use crate::credentials::{Provider, ProviderError};
 use crate::filter::{Filter, FilterList};
+use crate::session::credentials::{Provider, ProviderError};
 use crate::sorter::Sorter;
 use crate::target::{self, DbType, Secret};
 use crate::{Error, Login, LoginRequest, Result, Validator};

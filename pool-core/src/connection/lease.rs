@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{Connection, Owner, ResetReason, Run};
-use crate::driver::Session;
 use crate::filter::{FilterSet, Sql, StatementKind};
 use crate::pool::Goodbye;
+use crate::session::Session;
 use crate::sql::{Control, Dialect};
 use crate::{CloseReason, ConnectionId, Error, ErrorKind, Limits, Pool, Result};
 

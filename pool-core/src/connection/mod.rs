@@ -31,9 +31,9 @@ pub(crate) use self::leftovers::{Leftovers, ResetReason};
 pub use self::run::Run;
 pub use self::transaction::Transaction;
 use crate::clock::{AtomicMoment, Moment};
-use crate::driver::Session;
 use crate::filter::{Returned, TransactionEvent};
 use crate::pool::{Goodbye, Opened, Shared};
+use crate::session::Session;
 use crate::{CloseReason, ConnectionId, Error, SessionReset};
 
 /// Who has a connection.

@@ -13,8 +13,8 @@ use super::ledger::{Expected, SlotUse, Stage};
 use super::open::Opened;
 use crate::clock::{Moment, within};
 use crate::connection::Connection;
-use crate::driver::Session;
 use crate::filter::Discarded;
+use crate::session::Session;
 use crate::{CloseReason, Error, ErrorKind, Result, validator};
 
 /// After these times waiters stop counting on a chore, and another connection is found for them.

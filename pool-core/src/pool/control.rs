@@ -7,7 +7,7 @@ use super::ledger::Stage;
 use super::{Pool, Shared};
 use crate::clock::within;
 use crate::config::check_max_active;
-use crate::driver::Lease;
+use crate::connection::Lease;
 use crate::{CloseReason, ConnectionId, Error, ErrorKind, Limits, Result, StatementId};
 
 impl Pool {

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Pool, Shared, closed_error};
-use crate::driver::{ConnectError, Session};
 use crate::filter::PoolInfo;
+use crate::session::{ConnectError, Session};
 use crate::{Error, Result};
 
 /// Opens sessions with a pool's URL, credentials and `init_sql`, outside its `max_active`. Whoever

@@ -31,8 +31,8 @@ pub use self::dedicated::Dedicated;
 pub(crate) use self::open::Opened;
 pub(crate) use self::shared::Shared;
 use self::startup::Startup;
-use crate::driver::Driver;
 use crate::report::{Closed, ConnectionReport, Report, Status};
+use crate::session::Driver;
 use crate::{Config, Error, ErrorKind, Limits, PoolId, Result};
 
 /// A pool, whatever its driver: what there is to watch and control. Each driver's own `Pool` adds

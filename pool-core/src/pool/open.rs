@@ -13,9 +13,9 @@ use humantime::format_duration;
 use super::Shared;
 use super::hosts::{Hosts, addresses};
 use crate::clock::{Moment, within};
-use crate::credentials::Credentials;
-use crate::driver::{ConnectError, Connector, Endpoint, Session};
 use crate::filter::Connected;
+use crate::session::credentials::Credentials;
+use crate::session::{ConnectError, Connector, Endpoint, Session};
 use crate::target::{Host, ServerRole, Target};
 use crate::{Config, ConnectionId, Error, ErrorKind, Result};
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::Error;
 use crate::clock::Moment;
-use crate::credentials::PAUSE_AFTER_REFUSAL;
-use crate::driver::ConnectError;
+use crate::session::ConnectError;
+use crate::session::credentials::PAUSE_AFTER_REFUSAL;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 /// Short, since a restarting server is usually back in seconds and one attempt at a time is cheap.

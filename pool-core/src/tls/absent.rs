@@ -4,7 +4,7 @@ use std::io;
 
 use super::{Secured, Socket};
 use crate::Result;
-use crate::driver::Endpoint;
+use crate::session::Endpoint;
 use crate::target::{Protocol, TlsSettings};
 
 #[derive(Debug)]

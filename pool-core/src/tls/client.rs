@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::verifier::Verifier;
 use super::{Secured, Socket, certificate, pem};
-use crate::driver::Endpoint;
+use crate::session::Endpoint;
 use crate::target::{Host, Protocol, TlsSettings};
 use crate::{Error, Result};
 

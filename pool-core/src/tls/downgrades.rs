@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::Error;
-use crate::driver::Endpoint;
+use crate::session::Endpoint;
 use crate::target::Host;
 
 const WARN_AGAIN_AFTER: Duration = Duration::from_secs(600);

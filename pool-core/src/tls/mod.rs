@@ -21,7 +21,7 @@ use std::{fmt, io};
 use self::client::Client;
 use self::downgrades::Downgrades;
 pub use self::socket::{Socket, open_socket};
-use crate::driver::{ConnectError, Endpoint};
+use crate::session::{ConnectError, Endpoint};
 use crate::target::{ChannelBinding, Host, Protocol, Target, TlsMode};
 use crate::{Error, ErrorKind, Result};
 

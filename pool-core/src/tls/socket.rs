@@ -6,7 +6,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use crate::driver::Endpoint;
+use crate::session::Endpoint;
 use crate::target::{Host, TcpSettings};
 
 /// A byte stream to a server.

@@ -11,8 +11,8 @@ use super::activity::{Running, Stage};
 use super::{Call, Connection, Lease};
 use crate::catalog::Assessment;
 use crate::clock::Moment;
-use crate::driver::Session;
 use crate::filter::{Ending, Facts, FilterSet, Kept, Outcome, Sql, Statement, StatementKind};
+use crate::session::Session;
 use crate::sql::Control;
 use crate::{CloseReason, Error, ErrorKind, Limits, Result, ResultId, StatementId};
 

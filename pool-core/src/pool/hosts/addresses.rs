@@ -7,8 +7,8 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::HEAD_START;
 use crate::clock::within;
-use crate::driver::ConnectError;
 use crate::pool::open::{Miss, join_errors, unavailable};
+use crate::session::ConnectError;
 use crate::target::Host;
 use crate::{Error, ErrorKind};
 

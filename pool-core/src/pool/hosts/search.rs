@@ -9,9 +9,9 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::{Attempt, HEAD_START, HostState, Standing};
 use crate::clock::within;
-use crate::driver::ConnectError;
 use crate::pool::Shared;
 use crate::pool::open::{Miss, Opened, join_errors, unavailable};
+use crate::session::ConnectError;
 use crate::target::ServerRole;
 
 /// While a silent host keeps a search going, the others are asked again this often, by all

@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::driver::ConnectError;
+use crate::session::ConnectError;
 use crate::target::{Host, Secret, Target};
 use crate::{Config, Error, ErrorKind, Result};
 

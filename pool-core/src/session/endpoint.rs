@@ -5,9 +5,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
 use super::ConnectError;
+use super::credentials::{Credentials, Login};
 use crate::Result;
-use crate::credentials::Credentials;
-pub use crate::credentials::Login;
 use crate::target::{Host, Target};
 
 /// The one server that a session talks to. A session keeps it, so that its cancel requests reach
