@@ -21,6 +21,12 @@ pub(crate) fn generate(
     // Each topic takes its turn, so that even a short run has them all.
     let mut chosen = vec![number % topics.others.len()];
     chosen.extend((0..rng.usize(0..=2)).map(|_| rng.usize(..topics.others.len())));
+    if outside_change {
+        let has_ddl =
+            |&topic: &usize| topics.others[topic].lines.iter().any(|it| it.kind == Kind::Ddl);
+        chosen.truncate(1);
+        chosen.extend(rng.choice((0..topics.others.len()).filter(has_ddl).collect::<Vec<_>>()));
+    }
     chosen.sort_unstable();
     chosen.dedup();
 
@@ -42,6 +48,10 @@ pub(crate) fn generate(
         has_set_mode: false,
         rng,
     };
+    if outside_change {
+        // The borrowers' own schema changes would have the pool renew what it knows anyway.
+        generator.ddl_percent = 0;
+    }
     generator.script(length, outside_change)
 }
 
@@ -90,14 +100,14 @@ impl<'a> Generator<'a> {
                 _ => {}
             }
         }
+        let ddl: Vec<_> = (0..self.rng.usize(1..=4)).filter_map(|_| self.line(Kind::Ddl)).collect();
         // Leaving some statements out makes the others meet more often.
         let kept_percent = self.rng.choice([50, 75, 100]).unwrap_or(100);
         self.lines.retain(|_| self.rng.u8(..100) < kept_percent);
         self.common.retain(|line| line.kind == Kind::Run || self.rng.u8(..100) < kept_percent);
         script.events = (0..length).map(|_| Event::Borrow(self.borrow())).collect();
         if outside_change {
-            let lines: Vec<_> = (0..3).filter_map(|_| self.line(Kind::Ddl)).collect();
-            let changes = lines.into_iter().map(|line| self.sql(line)).collect();
+            let changes = ddl.into_iter().map(|line| self.sql(line)).collect();
             script.events.insert(length / 2, Event::Outside(changes));
         }
         script

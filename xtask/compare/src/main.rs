@@ -49,7 +49,7 @@ fn main() -> ExitCode {
         only_script: options.script,
         topics: options.topic,
         failure_limit: options.failures,
-        outside_change_every: 5,
+        outside_change_every: 4,
         concurrency: 8,
         uses_pool: !options.no_pool,
         show_progress: true,
