@@ -21,6 +21,12 @@ impl Run {
         &self.assessment.effects
     }
 
+    /// Notes what the catalog could not tell: the statement has changed a table that keeps the
+    /// changes of one that fails.
+    pub fn note_not_atomic(&mut self) {
+        self.assessment.is_not_atomic = true;
+    }
+
     /// Completes the [`assessment`](Self::assessment). The server is asked only about names that are
     /// new to the pool, or if nothing has been asked for some seconds.
     ///
