@@ -117,6 +117,8 @@ impl QueryResult {
                 }
                 Event::Prepared(prepared) => self.prepared = Some(prepared.statement.clone()),
                 Event::Progress => run.next_in_batch(),
+                Event::NotAtomic => run.note_not_atomic(),
+                Event::Definitions(_) => {}
                 Event::Done(result) => {
                     self.summary = result.as_ref().map(|&(summary, _)| summary).unwrap_or_default();
                     run.finish(result.map(|(_, changed)| changed))?;

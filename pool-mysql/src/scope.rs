@@ -47,9 +47,8 @@ impl Scope<'_> {
             }
         }
         let mut run = self.lease.start(sql, Call { kind, limits: self.limits, parameters }).await?;
-        let sql = run.sql().clone();
-        let circumstances =
-            Circumstances { effects: *sql.effects(), is_one_call: run.is_one_call() };
+        run.consult_catalog().await?;
+        let (sql, circumstances) = (run.sql().clone(), Circumstances::of(&run));
         let request = match how {
             How::Text => Request::Text(sql),
             How::Prepare => Request::Prepare(sql),

@@ -16,7 +16,7 @@ const USUAL_COLLATION: &str = "utf8mb4_general_ci";
 pub(super) struct Baseline {
     /// The server's `init_connect`, which `COM_RESET_CONNECTION` does not run. It is emptied when
     /// the server turns out to skip it for this account, as it does for administrators.
-    init_connect: String,
+    pub(super) init_connect: String,
     /// Puts back what a reset leaves alone (database, role) or takes from the server's defaults.
     settings: String,
     /// Expressions whose values after a reset must be those at login. `None` if there is no
@@ -81,6 +81,8 @@ impl Baseline {
         let role = ask_if_known(wire, "SELECT CURRENT_ROLE() LIMIT 1").await?;
         let at_login = wire.relearn(&settings, &checks).await?;
 
+        wire.database = text(&at_login, 1);
+
         // The role goes before the database, the right to which may come from it.
         if let Some(role) = role.map(|role| text(&role, 0)) {
             // MySQL gives a quoted list or NONE; MariaDB a bare name or NULL.
@@ -98,6 +100,10 @@ impl Baseline {
             checks: variables.map(|_| (checks, at_login)),
             identity: (conn.id(), conn.opts().clone(), text(&login, 2)),
         })
+    }
+
+    pub(super) fn can_be_restored(&self) -> bool {
+        self.checks.is_some()
     }
 }
 
@@ -141,7 +147,7 @@ impl Wire {
         }?;
         let conn = self.conn()?;
         if (conn.id(), conn.opts().clone(), text(&account, 0)) != self.baseline.identity {
-            self.flags.is_another_login.store(true, std::sync::atomic::Ordering::Relaxed);
+            self.flags.must_be_closed.store(true, std::sync::atomic::Ordering::Relaxed);
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::bulk::{self, Grouping};
 use super::exchange::Event;
 use super::leftovers::Reads;
 use super::machine::{Machine, Next};
-use super::wire::Prepared;
+use super::prepared::Prepared;
 
 /// With fewer sets, finding out whether they can go in bulk costs more than it saves.
 const FEWEST_FOR_BULK: usize = 4;
@@ -47,11 +47,11 @@ impl Machine {
     /// Runs the next part of a batch.
     pub(super) async fn send_some(&mut self, mut batch: Box<Batch>) -> Result<Option<Event>> {
         let Some(others) = batch.sets.len().checked_sub(1) else { return Ok(None) };
-        if !self.is_one_call && self.wire.leftovers.has_many_ids() {
+        if !self.circumstances.is_one_call && self.wire.leftovers.has_many_ids() {
             self.wire.put_right(Reads::ID).await?;
         }
         // The last set goes alone if the borrower can read its id, row count and warnings.
-        let sets = &batch.sets.as_slice()[..others + usize::from(self.is_one_call)];
+        let sets = &batch.sets.as_slice()[..others + usize::from(self.circumstances.is_one_call)];
         let count = batch.grouping.map_or(0, |grouping| bulk::fitting_sets(sets, grouping));
         let was_sent = count > 1 && self.send_in_bulk(&mut batch, count).await?;
         if !was_sent && let Some(params) = batch.sets.next() {

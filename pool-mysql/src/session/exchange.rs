@@ -13,6 +13,8 @@ use std::task::{Context, Poll, ready};
 use futures_util::Stream;
 use mysql_async::{Column, Params, Row};
 use pool_core::Result;
+use pool_core::catalog::{Assessment, Definition, Name};
+use pool_core::driver::Run;
 use pool_core::filter::Sql;
 use pool_core::sql::Effects;
 use smallvec::SmallVec;
@@ -20,7 +22,8 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::Link;
 use super::machine::Machine;
-use super::wire::{Prepared, Wire};
+use super::prepared::Prepared;
+use super::wire::Wire;
 use crate::Summary;
 use crate::error::lost;
 
@@ -33,6 +36,7 @@ pub(crate) enum Request {
     Relearn,
     /// Readies the session for statements that the pool does not see.
     Raw,
+    LookUp(Vec<Name>),
     Text(Arc<Sql>),
     Prepare(Arc<Sql>),
     Execute(Arc<Sql>, Params),
@@ -45,6 +49,23 @@ pub(crate) struct Circumstances {
     pub(crate) effects: Effects,
     /// No later statement of the same borrow can read what this one leaves.
     pub(crate) is_one_call: bool,
+    /// The catalog has had its say on `effects`.
+    pub(crate) is_certain: bool,
+    pub(crate) schema_version: u64,
+}
+
+impl Circumstances {
+    /// Those of a borrower's statement, once the catalog has been consulted.
+    #[inline]
+    pub(crate) fn of(run: &Run) -> Self {
+        let Assessment { effects, is_certain, schema_version, .. } = *run.assessment();
+        Self { effects, is_one_call: run.is_one_call(), is_certain, schema_version }
+    }
+
+    /// Those of the pool's own SQL.
+    pub(super) fn by_text(effects: Effects) -> Self {
+        Self { effects, is_one_call: false, is_certain: true, schema_version: 0 }
+    }
 }
 
 pub(crate) enum Event {
@@ -55,6 +76,9 @@ pub(crate) enum Event {
     Prepared(Arc<Prepared>),
     /// Part of a batch has run.
     Progress,
+    /// The statement fails, and the catalog did not know that its changes may stay.
+    NotAtomic,
+    Definitions(Vec<Vec<Definition>>),
     /// The server has said all it will: the last result's summary, and the rows changed by all.
     Done(Result<(Summary, u64)>),
 }

@@ -97,6 +97,13 @@ impl Leftovers {
         self.own_ids.clear();
     }
 
+    /// The session has been reset in the middle of a borrow that had these [`Wire::own_counts`].
+    pub(super) fn resume(&mut self, (row_count, found_rows): (Option<i64>, Option<i64>)) {
+        self.is_used = true;
+        self.begin_borrow();
+        (self.row_count, self.found_rows) = (row_count, found_rows);
+    }
+
     /// The pool has sent a command of its own between two borrows.
     pub(super) fn note_use(&mut self) {
         self.is_used = true;
@@ -242,6 +249,14 @@ impl Wire {
         leftovers.has_foreign_warnings |=
             ended.is_err() || self.socket.as_ref().is_some_and(|conn| conn.get_warnings() > 0);
         ended.map(|()| rows)
+    }
+
+    /// What `ROW_COUNT()` and `FOUND_ROWS()` must give the borrower.
+    pub(super) async fn own_counts(&mut self) -> Result<(Option<i64>, Option<i64>)> {
+        if self.leftovers.row_count.and(self.leftovers.found_rows).is_none() {
+            self.ask_unnoticed("DO 0").await?;
+        }
+        Ok((self.leftovers.row_count, self.leftovers.found_rows))
     }
 
     /// Call this before a statement that reads leftovers.

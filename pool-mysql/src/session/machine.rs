@@ -11,14 +11,15 @@ use async_stream::stream;
 use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{BinaryProtocol, Params, QueryResult, Row, TextProtocol};
 use pool_core::filter::Sql;
-use pool_core::sql::{Effects, Kind};
+use pool_core::sql::Kind;
 use pool_core::{Error, ErrorKind, Result};
 use tokio::sync::OwnedMutexGuard;
 
 use super::batch::Batch;
 use super::exchange::{Circumstances, Event, Events, Request, Rows};
 use super::leftovers::{Reads, has_word};
-use super::wire::{Prepared, Wire};
+use super::prepared::Prepared;
+use super::wire::Wire;
 use crate::Summary;
 
 /// The server could not bring a prepared statement up to date, or no longer has it.
@@ -38,8 +39,7 @@ pub(super) struct Machine {
     pub(super) next: Next,
     /// The borrower's statement.
     sql: Option<Arc<Sql>>,
-    effects: Effects,
-    pub(super) is_one_call: bool,
+    pub(super) circumstances: Circumstances,
     prepared: Option<Arc<Prepared>>,
     /// Something has been sent to run, so the driver's last OK packet is a real one.
     has_run: bool,
@@ -55,27 +55,30 @@ impl Machine {
     pub(super) fn start(
         mut wire: OwnedMutexGuard<Wire>,
         request: Request,
-        Circumstances { effects, is_one_call }: Circumstances,
+        circumstances: Circumstances,
     ) -> (Events, Option<bool>) {
         let (sql, is_binary) = match &request {
-            Request::Own(_) | Request::Relearn | Request::Raw => (None, false),
+            Request::Own(_) | Request::Relearn | Request::Raw | Request::LookUp(_) => (None, false),
             Request::Text(sql) => (Some(sql.clone()), false),
             Request::Prepare(sql) | Request::Execute(sql, _) | Request::Batch(sql, _) => {
                 (Some(sql.clone()), true)
             }
         };
-        // Now, since the next statement must know even while this one is being stopped.
-        if effects.changes_parsing && !matches!(request, Request::Prepare(_)) {
-            wire.flags.is_syntax_unsure.store(true, Relaxed);
+        if circumstances.effects.dirties_session
+            && !matches!(request, Request::Prepare(_))
+            && let Some(sql) = &sql
+        {
+            // Now, since the next statement must know even while this one is being stopped.
+            note_settings(&mut wire, sql);
         }
-        let prepared = sql.as_ref().filter(|_| is_binary).and_then(|sql| wire.cached(sql));
+        let prepared = sql.as_ref().filter(|_| is_binary);
+        let prepared = prepared.and_then(|sql| wire.cached(sql, circumstances.schema_version));
         let cache_hit = is_binary.then_some(prepared.is_some());
         let machine = Self {
             wire,
             next: Next::Rows,
             sql,
-            effects,
-            is_one_call,
+            circumstances,
             prepared,
             has_run: false,
             hides_id: false,
@@ -134,8 +137,8 @@ impl Machine {
             self.note_leftovers(ended.as_ref().err());
             if ended.is_ok() && !self.outdates_statements() && !self.wire.has_evicted() {
                 self.note_status();
-            } else {
-                Box::pin(self.tidy_up(ended.as_ref().err())).await;
+            } else if Box::pin(self.tidy_up(ended.as_ref().err())).await {
+                yield Event::NotAtomic;
             }
             let done = ended.map(|()| (self.summary, self.changed));
             // The wire is free by the time that the caller hears of the end.
@@ -152,11 +155,13 @@ impl Machine {
 
     #[inline]
     fn note_leftovers(&mut self, failure: Option<&Error>) {
-        let is_refused = failure.is_some_and(|error| error.kind() == ErrorKind::Database);
+        // A prepare that fails counts as a statement; a request of the pool's own does not.
+        let is_refused = failure.is_some_and(|error| error.kind() == ErrorKind::Database)
+            && (self.has_run || self.sql.is_some());
         if !self.has_run && !is_refused {
             return;
         }
-        let (is_mariadb, effects) = (self.wire.is_mariadb, &self.effects);
+        let (is_mariadb, effects) = (self.wire.is_mariadb, &self.circumstances.effects);
         let leftovers = &mut self.wire.leftovers;
         // MySQL keeps the warnings only for a statement that reads them.
         let replaces_warnings = !is_mariadb && !effects.reads_leftovers;
@@ -165,7 +170,9 @@ impl Machine {
         if self.hides_id || is_refused && !effects.read_only {
             leftovers.note_unreported_id();
         }
-        if let Some(sql) = self.sql.as_ref().filter(|_| !self.is_one_call && failure.is_none()) {
+        if let Some(sql) =
+            self.sql.as_ref().filter(|_| !self.circumstances.is_one_call && failure.is_none())
+        {
             leftovers.note_found_rows(sql, is_mariadb);
         }
     }
@@ -173,7 +180,9 @@ impl Machine {
     /// Whether a statement that was prepared before this one could differ from a new one.
     #[inline]
     fn outdates_statements(&self) -> bool {
-        self.has_run && (self.effects.changes_parsing || self.effects.changes_schema)
+        self.has_run
+            && (self.circumstances.effects.changes_parsing
+                || self.circumstances.effects.changes_schema)
     }
 
     pub(super) fn may_run(&mut self) -> Result<()> {
@@ -188,26 +197,37 @@ impl Machine {
     /// `sql`'s own, if that is needed.
     #[inline]
     async fn clear_the_way(&mut self, sql: &Arc<Sql>) -> Result<Option<String>> {
-        let is_write = !self.effects.read_only;
+        if self.wire.must_guard_variables()
+            && Box::pin(self.wire.guard_variables(sql, &self.circumstances)).await?
+        {
+            self.prepared = None;
+        }
+        self.wire.note_uses(sql, &self.circumstances);
+        let effects = &self.circumstances.effects;
+        let is_write = !effects.read_only;
         self.hides_id = match sql.analysis().kind() {
             Kind::Call => true,
-            _ if self.effects.statements > 1 => is_write,
+            _ if self.circumstances.effects.statements > 1 => is_write,
             // `SELECT LAST_INSERT_ID(7)` and `SET last_insert_id = 7`.
             Kind::Query => is_write && has_word(sql, "last_insert_id"),
-            Kind::Set => has_word(sql, "last_insert_id") || self.effects.reads_leftovers,
+            Kind::Set => {
+                has_word(sql, "last_insert_id") || self.circumstances.effects.reads_leftovers
+            }
             _ => is_write && self.wire.is_mariadb && has_word(sql, "returning"),
         };
         let leftovers = &self.wire.leftovers;
         // Afterwards there would be no telling its id from an earlier borrower's.
-        let must_clear_id = !self.is_one_call
+        let must_clear_id = !self.circumstances.is_one_call
             && (self.hides_id && leftovers.has_foreign_id() || leftovers.has_many_ids());
-        if must_clear_id {
+        // A table that the catalog has not seen may have a trigger that reads the id.
+        let may_read_id = is_write && !self.circumstances.is_certain;
+        if must_clear_id || may_read_id {
             Box::pin(self.wire.put_right(Reads::ID)).await?;
         }
-        if !self.effects.reads_leftovers && !self.effects.is_opaque {
+        if !effects.reads_leftovers && !effects.is_opaque {
             return Ok(None);
         }
-        Box::pin(self.wire.put_right_for(sql, &self.effects)).await?;
+        Box::pin(self.wire.put_right_for(sql, effects)).await?;
         Ok(self.wire.leftovers.with_counts(sql))
     }
 
@@ -221,10 +241,10 @@ impl Machine {
             (Some(prepared), None) => Ok(prepared),
             (_, Some(text)) => Box::pin(self.wire.prepare_once(text)).await,
             // MySQL keeps the type that a variable had when the statement was prepared.
-            _ if self.effects.reads_variables && !self.wire.is_mariadb => {
+            _ if self.circumstances.effects.reads_variables && !self.wire.is_mariadb => {
                 Box::pin(self.wire.prepare_once(sql.text())).await
             }
-            _ => Box::pin(self.wire.prepare(sql)).await,
+            _ => Box::pin(self.wire.prepare(sql, self.circumstances.schema_version)).await,
         }
     }
 
@@ -232,13 +252,21 @@ impl Machine {
     async fn send<P: Protocol>(&mut self, request: Request) -> Result<Option<Event>> {
         match request {
             Request::Own(sql) => {
-                self.hides_id = !self.effects.read_only;
+                self.hides_id = !self.circumstances.effects.read_only;
                 self.send_text(&sql).await?;
             }
             Request::Relearn => {
                 return Box::pin(self.wire.relearn_unnoticed("")).await.map(|_| None);
             }
-            Request::Raw => return Box::pin(self.wire.put_right(Reads::ALL)).await.map(|()| None),
+            Request::Raw => {
+                Box::pin(self.wire.guard_variables_from_raw_use()).await?;
+                return Box::pin(self.wire.put_right(Reads::ALL)).await.map(|()| None);
+            }
+            Request::LookUp(names) => {
+                self.next = Next::Nothing;
+                let definitions = Box::pin(self.wire.look_up(&names)).await?;
+                return Ok(Some(Event::Definitions(definitions)));
+            }
             Request::Text(sql) => {
                 let other_text = self.clear_the_way(&sql).await?;
                 self.send_text(other_text.as_deref().unwrap_or(sql.text())).await?;
@@ -282,8 +310,10 @@ impl Machine {
         sent.map_err(|error| self.wire.convert(error))
     }
 
-    fn is_one_set(&self) -> bool {
-        self.effects.statements == 1 && self.effects.read_only && !self.effects.dirties_session
+    /// Whether it is one statement, which neither runs a procedure nor changes the session.
+    fn is_plain(&self) -> bool {
+        let effects = &self.circumstances.effects;
+        effects.statements <= 1 && !effects.dirties_session && !effects.may_commit
     }
 
     /// The driver has read the header of a result set, or found that there is none.
@@ -298,7 +328,7 @@ impl Machine {
         match columns {
             Some(columns) if !is_last => Ok(Some(Event::Set(columns, self.summary))),
             // Nothing can be held back where one plain statement's rows have ended.
-            None if self.is_one_set() => Ok(None),
+            None if self.is_plain() && self.circumstances.effects.read_only => Ok(None),
             _ => self.end_reply::<P>().await.map(|()| None),
         }
     }
@@ -325,29 +355,38 @@ impl Machine {
         }
     }
 
-    async fn tidy_up(&mut self, failure: Option<&Error>) {
-        if let Err(error) = self.catch_up(failure).await {
+    /// Tells whether the statement has failed and may have kept changes, unknown to the catalog.
+    async fn tidy_up(&mut self, failure: Option<&Error>) -> bool {
+        self.catch_up(failure).await.unwrap_or_else(|error| {
             // The statement's own outcome stands, but the session's state is no longer known.
             self.wire.flags.closed.get_or_init(|| {
                 error.context(ErrorKind::ConnectionLost, "the connection is broken")
             });
-        }
+            false
+        })
     }
 
-    async fn catch_up(&mut self, failure: Option<&Error>) -> Result<()> {
-        if let (Some(error), Some(sql)) = (failure, &self.sql)
-            && error.vendor_code().is_some_and(|code| STALE.contains(&code))
-        {
-            self.wire.evict(sql);
-        }
-        let is_plain = self.effects.statements <= 1
-            && !self.effects.dirties_session
-            && !self.effects.may_commit
-            && self.effects.last_control.is_none();
-        let stays_outside = is_plain && self.wire.autocommits() && !self.wire.in_transaction();
+    async fn catch_up(&mut self, failure: Option<&Error>) -> Result<bool> {
+        let Circumstances { effects, is_certain, .. } = self.circumstances;
+        let mut has_kept_changes = false;
         match failure {
-            Some(error) if error.kind() == ErrorKind::Database && !stays_outside => {
-                self.wire.learn_status_after(error).await?;
+            Some(error) if error.kind() == ErrorKind::Database => {
+                let stays_outside = self.is_plain()
+                    && effects.last_control.is_none()
+                    && self.wire.autocommits()
+                    && !self.wire.in_transaction();
+                if !stays_outside {
+                    self.wire.learn_status_after(error).await?;
+                }
+                if let Some(sql) = &self.sql {
+                    if error.vendor_code().is_some_and(|code| STALE.contains(&code)) {
+                        self.wire.evict(sql);
+                    }
+                    let is_unknown = !is_certain || self.wire.has_own_names;
+                    if is_unknown && self.has_run && sql.analysis().kind() == Kind::Write {
+                        has_kept_changes = self.wire.may_have_kept_changes(sql, error).await?;
+                    }
+                }
             }
             Some(_) => {}
             None => self.note_status(),
@@ -355,11 +394,27 @@ impl Machine {
         if self.outdates_statements() {
             self.wire.evict_all();
         }
-        // After `init_sql`, which no borrower should have to make up for.
-        if self.sql.is_none() && self.effects.changes_parsing && failure.is_none() {
-            self.wire.relearn("", "").await?;
+        if self.sql.is_none() && effects.changes_parsing && failure.is_none() {
+            self.wire.note_init_sql().await?;
         }
-        self.wire.close_evicted().await
+        self.wire.close_evicted().await.map(|()| has_kept_changes)
+    }
+}
+
+/// Notes what a statement that changes the session may change of that which the pool relies on.
+fn note_settings(wire: &mut Wire, sql: &Sql) {
+    const BARS_LOOK_UPS: &[&str] =
+        &["role", "transaction", "names", "charset", "character", "character_set_results"];
+    // By the text alone, since the server undoes a function's or a trigger's change of `sql_mode`.
+    if !sql.effects().changes_parsing && sql.analysis().kind() != Kind::Set {
+        return;
+    }
+    wire.flags.is_syntax_unsure.store(true, Relaxed);
+    wire.has_own_names |= has_word(sql, "use") || has_word(sql, "temporary");
+    // Where the same text begins the transaction, its options are used up already.
+    if sql.effects().last_control.is_none() && BARS_LOOK_UPS.iter().any(|word| has_word(sql, word))
+    {
+        wire.flags.bars_look_ups.store(true, Relaxed);
     }
 }
 

@@ -3,14 +3,18 @@
 mod baseline;
 mod batch;
 mod bulk;
+mod catalog;
 mod exchange;
+mod failure;
 mod init_connect;
 mod kill;
 mod leftovers;
 mod login;
 mod machine;
+mod prepared;
 #[cfg_attr(not(unix), path = "tunnel_absent.rs")]
 mod tunnel;
+mod variables;
 mod wire;
 
 use std::future::poll_fn;
@@ -20,6 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use mysql_async::Conn;
+use pool_core::catalog::{Definition, Name};
 use pool_core::driver::{
     ConnectError, Connector, Driver, Endpoint, Lease, Profile, Session, SessionState,
 };
@@ -34,6 +39,7 @@ use self::exchange::Events;
 pub(crate) use self::exchange::{Circumstances, Event, Exchange, Request};
 use self::kill::Victim;
 use self::login::Entrance;
+use self::variables::Habits;
 use self::wire::{Flags, Wire};
 use crate::error::lost;
 
@@ -55,6 +61,7 @@ impl Driver for MySql {
         Ok(Box::new(MyConnector {
             entrance: Entrance::new(target)?,
             cache_size: config.statement_cache_size.unwrap_or_default(),
+            habits: Arc::new(Habits::new(config)),
         }))
     }
 }
@@ -62,6 +69,7 @@ impl Driver for MySql {
 struct MyConnector {
     entrance: Entrance,
     cache_size: usize,
+    habits: Arc<Habits>,
 }
 
 #[async_trait]
@@ -69,16 +77,22 @@ impl Connector for MyConnector {
     async fn connect(&self, endpoint: Endpoint) -> Result<Box<dyn Session>, ConnectError> {
         let (mut socket, route) = self.entrance.log_in(&endpoint).await?;
         let victim = Victim::identify(&mut socket, route).await.map_err(login::failure)?;
-        let mut wire = Wire::new(socket, self.cache_size);
+        let mut wire = Wire::new(socket, self.cache_size, self.habits.clone());
         wire.is_proxied = victim.is_behind_proxy();
         let baseline = Baseline::establish(&mut wire, endpoint.target()).await;
         wire.baseline = baseline.map_err(login::sort_failure)?;
+        let is_mariadb = wire.is_mariadb;
         let link = Link {
             flags: wire.flags.clone(),
             wire: Arc::new(Mutex::new(wire)),
             unfinished: Default::default(),
         };
-        Ok(Box::new(MySession { link: Arc::new(link), victim, borrow: AtomicU64::new(0) }))
+        Ok(Box::new(MySession {
+            link: Arc::new(link),
+            victim,
+            is_mariadb,
+            borrow: AtomicU64::new(0),
+        }))
     }
 }
 
@@ -111,6 +125,7 @@ impl Link {
 pub(crate) struct MySession {
     link: Arc<Link>,
     victim: Victim,
+    is_mariadb: bool,
     /// The number of the latest borrow that has had a statement to send.
     borrow: AtomicU64,
 }
@@ -144,8 +159,7 @@ impl MySession {
 
     /// Runs a request whose rows are of no use.
     async fn perform(&self, request: Request, effects: Effects) -> Result<()> {
-        let (mut exchange, _) =
-            self.exchange(request, Circumstances { effects, is_one_call: false })?;
+        let (mut exchange, _) = self.exchange(request, Circumstances::by_text(effects))?;
         loop {
             if let Event::Done(result) = poll_fn(|cx| exchange.poll_event(cx)).await {
                 return result.map(drop);
@@ -176,6 +190,8 @@ impl MySession {
         let mut wire = self.wire()?;
         wire.was_raw = true;
         wire.leftovers.note_raw_use();
+        wire.has_own_names = true;
+        wire.flags.bars_look_ups.store(true, Relaxed);
         MutexGuard::try_map(wire, |wire| wire.conn().ok())
             .map_err(|_| lost("the connection is closed"))
     }
@@ -198,7 +214,7 @@ impl Session for MySession {
 
     async fn query(&self, sql: &str) -> Result<Option<String>> {
         let effects = Effects::of(sql, self.state().syntax, &[]);
-        let circumstances = Circumstances { effects, is_one_call: false };
+        let circumstances = Circumstances::by_text(effects);
         let (mut exchange, _) = self.exchange(Request::Own(sql.to_owned()), circumstances)?;
         let mut first = None;
         loop {
@@ -249,7 +265,27 @@ impl Session for MySession {
     }
 
     fn is_reusable(&self) -> bool {
-        !self.link.flags.is_another_login.load(Relaxed)
+        !self.link.flags.must_be_closed.load(Relaxed)
+    }
+
+    fn can_look_up(&self) -> bool {
+        let flags = &self.link.flags;
+        // MySQL's catalog is in InnoDB, so reading it would start the transaction's snapshot early.
+        (self.is_mariadb || !flags.in_transaction.load(Relaxed))
+            && !flags.bars_look_ups.load(Relaxed)
+    }
+
+    async fn look_up(&self, names: &[Name]) -> Result<Vec<Vec<Definition>>> {
+        let circumstances = Circumstances::by_text(Effects::of("", self.state().syntax, &[]));
+        let (mut exchange, _) = self.exchange(Request::LookUp(names.to_vec()), circumstances)?;
+        let mut found = Vec::new();
+        loop {
+            match exchange.event().await {
+                Event::Definitions(definitions) => found = definitions,
+                Event::Done(result) => return result.map(|_| found),
+                _ => {}
+            }
+        }
     }
 
     async fn reset(&self) -> Result<()> {

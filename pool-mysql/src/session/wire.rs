@@ -1,27 +1,22 @@
 //! The driver's connection, with its prepared statements and what is known of its state.
 
-use std::mem::{Discriminant, discriminant};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use mysql_async::consts::StatusFlags;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Params, Statement, Value};
-use mysql_common::named_params::ParsedNamedParams;
-use parking_lot::Mutex;
+use mysql_async::{Conn, Value};
 use pool_core::driver::StatementCache;
-use pool_core::filter::Sql;
 use pool_core::sql::{Dialect, Syntax};
 use pool_core::{Error, ErrorKind, Result};
 
 use super::baseline::Baseline;
-use super::bulk::Grouping;
 use super::leftovers::Leftovers;
 use super::login::Socket;
-use crate::error::{convert, lost, mismatch};
-
-const TOO_MANY_PREPARED_STATEMENTS: i32 = 1461;
+use super::prepared::Prepared;
+use super::variables::{Habits, Variables};
+use crate::error::{convert, lost};
 
 /// What can be read while a statement has the wire.
 #[derive(Default)]
@@ -32,8 +27,10 @@ pub(super) struct Flags {
     pub(super) ansi_quotes: AtomicBool,
     /// A statement may have changed the two above.
     pub(super) is_syntax_unsure: AtomicBool,
-    /// A borrower has logged in anew over `raw()`, as someone else or with other options.
-    pub(super) is_another_login: AtomicBool,
+    /// The borrower has set something that a look-up would use up, or that would change its answers.
+    pub(super) bars_look_ups: AtomicBool,
+    /// No reset could make the session fit for another borrower.
+    pub(super) must_be_closed: AtomicBool,
     /// The running exchange's caller has gone, so it must send nothing more.
     pub(super) abandoned: AtomicBool,
     pub(super) closed: OnceLock<Error>,
@@ -50,42 +47,6 @@ impl Flags {
     }
 }
 
-pub(crate) struct Prepared {
-    pub(crate) statement: Statement,
-    /// The name of each `?`, if the text had named parameters.
-    names: Vec<Vec<u8>>,
-    /// The type of the values, other than NULL, that each parameter has had.
-    types: Mutex<Vec<Option<Discriminant<Value>>>>,
-    /// What [`grouping`](super::bulk::grouping) has said.
-    pub(super) grouping: OnceLock<Option<Grouping>>,
-}
-
-impl Prepared {
-    /// Checks and orders the parameters here, since the driver closes the connection over a misfit.
-    #[inline]
-    pub(super) fn bind(&self, params: Params) -> Result<Params> {
-        let values = params
-            .into_values((!self.names.is_empty()).then_some(&self.names))
-            .map_err(mismatch)?;
-        match usize::from(self.statement.num_params()) {
-            expected if expected != values.len() => {
-                Err(mismatch(format!("expected {expected} parameters but got {}", values.len())))
-            }
-            _ => Ok(Params::Positional(values)),
-        }
-    }
-
-    /// Notes the types of `params`, and tells whether they are those of the earlier executions. MySQL
-    /// keeps a parameter's type: after `SELECT ?` with 1, it gives 0 for `'abc'`.
-    #[inline]
-    pub(super) fn keeps_types(&self, params: &Params) -> bool {
-        let Params::Positional(values) = params else { return true };
-        let mut types = self.types.lock();
-        let mut known = values.iter().zip(&mut *types).filter(|(value, _)| **value != Value::NULL);
-        known.all(|(value, kind)| *kind.get_or_insert(discriminant(value)) == discriminant(value))
-    }
-}
-
 pub(crate) struct Wire {
     pub(super) socket: Option<Socket>,
     pub(super) flags: Arc<Flags>,
@@ -96,15 +57,21 @@ pub(crate) struct Wire {
     pub(super) was_raw: bool,
     pub(super) baseline: Baseline,
     pub(super) leftovers: Leftovers,
+    pub(super) variables: Variables,
+    pub(super) habits: Arc<Habits>,
+    /// The default database after `init_sql`, to which the catalog's unqualified names refer.
+    pub(super) database: String,
+    /// The borrower has chosen another one, or may have a temporary table.
+    pub(super) has_own_names: bool,
     /// The number of the borrow that has used it last.
     borrow: u64,
-    cache: StatementCache<Arc<Prepared>>,
+    pub(super) cache: StatementCache<Arc<Prepared>>,
     /// Out of the cache, and to be closed when no result is pending.
-    evicted: Vec<Arc<Prepared>>,
+    pub(super) evicted: Vec<Arc<Prepared>>,
 }
 
 impl Wire {
-    pub(super) fn new(socket: Socket, cache_size: usize) -> Self {
+    pub(super) fn new(socket: Socket, cache_size: usize, habits: Arc<Habits>) -> Self {
         let cache = StatementCache::new(cache_size);
         Self {
             socket: Some(socket),
@@ -114,6 +81,10 @@ impl Wire {
             was_raw: false,
             baseline: Baseline::default(),
             leftovers: Leftovers::default(),
+            variables: Variables::default(),
+            habits,
+            database: String::new(),
+            has_own_names: false,
             borrow: 0,
             cache,
             evicted: Vec::new(),
@@ -125,6 +96,7 @@ impl Wire {
     pub(super) fn enter(&mut self, borrow: u64) {
         if std::mem::replace(&mut self.borrow, borrow) != borrow {
             self.leftovers.begin_borrow();
+            self.variables.begin_borrow(&self.habits);
         }
     }
 
@@ -196,24 +168,6 @@ impl Wire {
         Ok(())
     }
 
-    /// Asks whether the transaction has survived `error`, whose packet has no status.
-    pub(super) async fn learn_status_after(&mut self, error: &Error) -> Result<()> {
-        // Proxies answer a ping themselves, with the status from before the error. This reaches the
-        // server, and leaves the warnings and the row counts as they are.
-        const QUESTION: &str = "SHOW ERRORS LIMIT 0";
-        let mut answer = self.ask(QUESTION).await;
-        // A KILL that was meant for the failed statement may have hit it.
-        if answer.is_err() {
-            answer = self.ask(QUESTION).await;
-        }
-        // Whatever a proxy says, the server has rolled back after a deadlock.
-        let is_doubtful = self.is_proxied && error.sqlstate() == Some("40001");
-        if answer.is_err() || is_doubtful && self.in_transaction() {
-            self.ask("ROLLBACK").await?;
-        }
-        Ok(())
-    }
-
     /// Runs `statements`, each ended by a semicolon, and asks how the server then reads text. Gives
     /// the values of `columns`, each of which follows a comma.
     pub(super) async fn relearn(&mut self, statements: &str, columns: &str) -> Result<Vec<Value>> {
@@ -229,6 +183,12 @@ impl Wire {
         self.note_syntax(nonce, rows)
     }
 
+    /// Learns what `init_sql` has made of the session.
+    pub(super) async fn note_init_sql(&mut self) -> Result<()> {
+        self.database = text(&self.relearn("", ", DATABASE()").await?, 0);
+        Ok(())
+    }
+
     fn note_syntax(&mut self, nonce: u32, mut rows: Vec<Vec<Value>>) -> Result<Vec<Value>> {
         let Some(row) = rows.pop().filter(|row| text(row, 0) == nonce.to_string()) else {
             let closed = &self.flags.closed;
@@ -236,84 +196,11 @@ impl Wire {
                 .get_or_init(|| lost("the server's replies are out of step"))
                 .clone());
         };
-        let modes = text(&row, 1);
-        let has = |mode| modes.split(',').any(|own| own == mode);
-        self.flags.backslash_escapes.store(!has("NO_BACKSLASH_ESCAPES"), Relaxed);
-        self.flags.ansi_quotes.store(has("ANSI_QUOTES"), Relaxed);
+        let syntax = syntax_of(&text(&row, 1));
+        self.flags.backslash_escapes.store(syntax.backslash_escapes, Relaxed);
+        self.flags.ansi_quotes.store(syntax.ansi_quotes, Relaxed);
         self.flags.is_syntax_unsure.store(false, Relaxed);
         Ok(row.into_iter().skip(2).collect())
-    }
-
-    #[inline]
-    pub(super) fn cached(&mut self, sql: &Arc<Sql>) -> Option<Arc<Prepared>> {
-        self.cache.get(sql, &[]).cloned()
-    }
-
-    /// Prepares a statement in place of any that is cached for the text.
-    pub(super) async fn prepare(&mut self, sql: &Arc<Sql>) -> Result<Arc<Prepared>> {
-        let prepared = self.prepare_text(sql.text()).await?;
-        self.evicted.extend(self.cache.insert(sql, &[], prepared.clone()));
-        Ok(prepared)
-    }
-
-    /// Prepares a statement that is closed at the end of the exchange.
-    pub(super) async fn prepare_once(&mut self, text: &str) -> Result<Arc<Prepared>> {
-        let prepared = self.prepare_text(text).await?;
-        self.evicted.push(prepared.clone());
-        Ok(prepared)
-    }
-
-    async fn prepare_text(&mut self, text: &str) -> Result<Arc<Prepared>> {
-        let parsed = ParsedNamedParams::parse(text.as_bytes())
-            .map_err(|_| mismatch("the statement has both ? and :named parameters"))?;
-        let mut result =
-            self.conn()?.prep(parsed.query()).await.map_err(|error| self.convert(error));
-        // The limit is for the whole server, so this session makes what room it can.
-        if result
-            .as_ref()
-            .is_err_and(|error| error.vendor_code() == Some(TOO_MANY_PREPARED_STATEMENTS))
-        {
-            self.evict_all();
-            self.close_evicted().await?;
-            result = self.conn()?.prep(parsed.query()).await.map_err(|error| self.convert(error));
-        }
-        let statement = result?;
-        Ok(Arc::new(Prepared {
-            types: Mutex::new(vec![None; statement.num_params().into()]),
-            statement,
-            names: parsed.params().iter().map(|name| name.to_vec()).collect(),
-            grouping: OnceLock::new(),
-        }))
-    }
-
-    pub(super) fn evict(&mut self, sql: &Sql) {
-        self.evicted.extend(self.cache.remove(sql, &[]));
-    }
-
-    pub(super) fn evict_all(&mut self) {
-        self.evicted.extend(self.cache.clear());
-    }
-
-    /// After a reset, which has closed all statements on the server.
-    pub(super) fn forget_session(&mut self) {
-        self.evict_all();
-        self.evicted.clear();
-    }
-
-    #[inline]
-    pub(super) fn has_evicted(&self) -> bool {
-        !self.evicted.is_empty()
-    }
-
-    /// Costs no round trip: the server does not answer.
-    pub(super) async fn close_evicted(&mut self) -> Result<()> {
-        while let Some(prepared) = self.evicted.pop() {
-            self.conn()?
-                .close(prepared.statement.clone())
-                .await
-                .map_err(|error| self.convert(error))?;
-        }
-        Ok(())
     }
 }
 
@@ -322,6 +209,16 @@ impl Wire {
 fn syntax_question(columns: &str) -> (u32, String) {
     let nonce = fastrand::u32(..);
     (nonce, format!("SELECT {nonce}, @@session.sql_mode{columns} LIMIT 1"))
+}
+
+/// The quoting rules of a `sql_mode`.
+pub(super) fn syntax_of(sql_mode: &str) -> Syntax {
+    let has = |mode| sql_mode.split(',').any(|own| own == mode);
+    Syntax {
+        dialect: Dialect::MySql,
+        backslash_escapes: !has("NO_BACKSLASH_ESCAPES"),
+        ansi_quotes: has("ANSI_QUOTES"),
+    }
 }
 
 /// A value of the text protocol. It is empty for NULL.

@@ -56,6 +56,7 @@ const READERS: &[&str] = &[
     "SELECT FOUND_ROWS()",
     "SELECT LAST_INSERT_ID(), row_count(), FOUND_ROWS() AS found, ROW_COUNT() + 1 AS more",
     "SELECT @@identity",
+    "SELECT last_id()",
     "SELECT @@warning_count, @@error_count",
     "SHOW WARNINGS",
     "SHOW ERRORS",

@@ -1,6 +1,8 @@
 //! pool-mysql against real MySQL and MariaDB servers. One binary, so that it is linked once.
 
 mod batches;
+mod catalog;
+mod hidden_code;
 mod leftovers;
 mod login_state;
 mod proxies;

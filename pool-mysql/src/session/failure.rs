@@ -1,0 +1,81 @@
+//! What is asked of the server after a statement has failed. An error packet has no status.
+
+use pool_core::filter::Sql;
+use pool_core::sql::{Access, Dialect, ObjectKind, quote_identifier, quote_literal};
+use pool_core::{Error, ErrorKind, Result};
+
+use super::wire::{Wire, text};
+
+/// `SIGNAL` takes no longer message.
+const LONGEST_MESSAGE: usize = 128;
+
+impl Wire {
+    /// Asks whether the transaction has survived `error`.
+    pub(super) async fn learn_status_after(&mut self, error: &Error) -> Result<()> {
+        // Proxies answer a ping themselves, with the status from before the error. This reaches the
+        // server, and leaves the warnings and the row counts as they are.
+        const QUESTION: &str = "SHOW ERRORS LIMIT 0";
+        let mut answer = self.ask(QUESTION).await;
+        // A KILL that was meant for the failed statement may have hit it.
+        if answer.is_err() {
+            answer = self.ask(QUESTION).await;
+        }
+        // Whatever a proxy says, the server has rolled back after a deadlock.
+        let is_doubtful = self.is_proxied && error.sqlstate() == Some("40001");
+        if answer.is_err() || is_doubtful && self.in_transaction() {
+            self.ask("ROLLBACK").await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the failed write may have changed a table without transactions, for where the catalog
+    /// does not know its tables. Neither question starts a snapshot.
+    pub(super) async fn may_have_kept_changes(&mut self, sql: &Sql, error: &Error) -> Result<bool> {
+        let name = |name: &str| quote_identifier(name, Dialect::MySql);
+        let written = sql.analysis().references().iter().filter(|it| {
+            it.kind == ObjectKind::Table && it.access != Access::READ && it.access != Access::DEFINE
+        });
+        let questions: Vec<_> = written
+            .map(|table| {
+                let schema = table.schema.as_deref().map_or_else(String::new, |it| name(it) + ".");
+                format!("SHOW CREATE TABLE {schema}{}", name(&table.name))
+            })
+            .collect();
+        // Class 42 is for statements that are refused before they run.
+        if error.sqlstate().is_some_and(|state| state.starts_with("42")) {
+            return Ok(false);
+        }
+        let answer = match self.in_transaction() {
+            // The rollback warns if the transaction has changed such a table in any way.
+            true => {
+                let rolled_back =
+                    self.ask_unnoticed("SAVEPOINT pool_probe; ROLLBACK TO pool_probe").await;
+                let warnings = self.conn()?.get_warnings();
+                rolled_back.map(|_| warnings > 0)
+            }
+            false if questions.is_empty() => return Ok(false),
+            false => self.ask_unnoticed(&questions.join("; ")).await.map(|tables| {
+                tables.iter().any(|table| !text(table, 1).contains("\n) ENGINE=InnoDB"))
+            }),
+        };
+        self.raise_again(error).await?;
+        Ok(answer.unwrap_or(true))
+    }
+
+    /// Puts `error` back where `SHOW ERRORS` finds it.
+    async fn raise_again(&mut self, error: &Error) -> Result<()> {
+        let Some(report) = error.server_error() else { return Ok(()) };
+        let message: String = report.message.chars().take(LONGEST_MESSAGE).collect();
+        let signal = format!(
+            "SIGNAL SQLSTATE {} SET MYSQL_ERRNO = {}, MESSAGE_TEXT = {}",
+            quote_literal(error.sqlstate().unwrap_or("HY000"), Dialect::MySql),
+            error.vendor_code().unwrap_or(1),
+            quote_literal(&message, Dialect::MySql),
+        );
+        match self.ask(&signal).await {
+            Err(error) if error.kind() != ErrorKind::Database => return Err(error),
+            _ => self.leftovers.note_statement(true),
+        }
+        Ok(())
+    }
+}
