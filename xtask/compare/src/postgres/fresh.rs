@@ -66,6 +66,11 @@ impl Fresh {
     }
 
     async fn copy_in(&self, call: &Call, context: Context<'_>) -> Result<u64, Error> {
+        // The driver loses step with the server if a COPY cannot begin. These fail for the same
+        // reasons, in the same order: an aborted transaction, the table, rights, read-only mode.
+        let table = call.sql.split(' ').nth(1).unwrap_or_default();
+        let no_rows = format!("INSERT INTO {table} SELECT WHERE false");
+        self.client.batch_execute(&format!("EXPLAIN {no_rows}; {no_rows}")).await?;
         let mut sink = pin!(self.client.copy_in(&context.names.fill(&call.sql)).await?);
         sink.send(values::copy_data(call, context)).await?;
         sink.finish().await
