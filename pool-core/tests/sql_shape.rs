@@ -1,6 +1,6 @@
 //! Shapes merge runs of one statement, and nothing else.
 
-use pool_core::sql::{Dialect, Syntax, shape};
+use pool_core::sql::{Analysis, Dialect, Syntax, is_cut_short, shape};
 
 const POSTGRES: &[Dialect] = &[Dialect::Postgres];
 const MYSQL: &[Dialect] = &[Dialect::MySql];
@@ -59,5 +59,89 @@ fn different_tables_columns_and_operators_stay_apart() {
         for syntax in dialects.iter().copied().map(Syntax::new) {
             assert_ne!(shape(one, syntax), shape(other, syntax));
         }
+    }
+}
+
+#[test]
+fn a_text_whose_quoting_may_be_broken_shows_no_value() {
+    let rows = [
+        "'O'Brien', 'alice@example.com'",
+        "'O'Brien', 'alice@example.com', 'D'Arcy'",
+        "'O'Day', 'alice', 'O'Day'",
+        "'Chris'', '%alice%', 'James''",
+        "'dogs' alice', 1, 'cats' dish'",
+        "'5'10', '/alice/', '6'1'",
+        "'he said ' alice ' twice'",
+        "'he said ' alice was here ' twice'",
+        "'l'or', '-alice-'",
+        "'a', 'b' FROM alice WHERE alice(1) ', 'c'",
+        "'a, 'alice'",
+    ];
+    for syntax in BOTH.iter().copied().map(Syntax::new) {
+        let escaped = if syntax.backslash_escapes {
+            r"'c:\', 'alice', 'd:\'"
+        } else {
+            r"'O\'Brien', 'alice'"
+        };
+        let double =
+            if syntax.ansi_quotes { r#"'a"b', alice"c"# } else { r#""{"name": "alice"}""# };
+        for row in rows.into_iter().chain([escaped, double]) {
+            let text = format!("INSERT INTO t VALUES ({row})");
+            assert_eq!(shape(&text, syntax), "INSERT INTO t VALUES (? …", "{syntax:?} {text}");
+            let analysis = Analysis::of(&text, syntax);
+            let names: Vec<_> = analysis.references().iter().map(|object| &*object.name).collect();
+            assert_eq!(names, ["t"], "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_name_that_lacks_its_closing_quote_shows_no_value() {
+    for (dialect, quote) in [(Dialect::Postgres, "\""), (Dialect::MySql, "`")] {
+        for rest in ["", " AND ~c = 2"] {
+            let text = format!("SELECT 1 WHERE ~a = 'alice' AND ~b~ = 1{rest}").replace('~', quote);
+            assert_eq!(shape(&text, Syntax::new(dialect)), "SELECT ? WHERE …");
+        }
+    }
+}
+
+#[test]
+fn a_valid_text_that_looks_broken_is_not_taken_for_clean() {
+    let analysis = Analysis::of("SELECT 'a'b FROM v", Syntax::new(Dialect::MySql));
+    assert!(analysis.own_effects().is_opaque && analysis.own_effects().dirties_session);
+}
+
+#[test]
+fn valid_strings_in_tight_places_keep_the_whole_shape() {
+    #[rustfmt::skip]
+    let cases = [
+        (BOTH, "SELECT'a'AS b,'c' d FROM t WHERE e LIKE'f'AND g=date'2020-01-01'+INTERVAL'1'day"),
+        (BOTH, "SELECT 'O''Brien', '''', ''"),
+        (BOTH, "SELECT 'a' WHERE a = 'it''s'''"),
+        (POSTGRES, r"SELECT mood 'happy', 'a'::mood, 'b' COLLATE c, U&'d' UESCAPE '!', E'\\\''"),
+        (POSTGRES, r"SELECT 'a', 'c:\'"),
+        (POSTGRES, "SELECT 'a', $q$'$q$"),
+        (POSTGRES, "SELECT 'a', json_object('b' VALUE 'c'), \"d\"\"\""),
+        (POSTGRES, "CREATE DATABASE d ENCODING 'UTF8' LC_COLLATE 'C'"),
+        (POSTGRES, "COPY t FROM STDIN DELIMITER ',' CSV HEADER"),
+        (MYSQL, r"SELECT _utf8mb4'a', x'41', {d '2020-01-01'}, j->>'$.a', 'b' 'c', '\\', '\''"),
+        (MYSQL, "GRANT ALL ON d.* TO 'u'@localhost, 'v'@'%'"),
+    ];
+    for (dialects, text) in cases {
+        for syntax in dialects.iter().copied().map(Syntax::new) {
+            assert!(!is_cut_short(&shape(text, syntax)), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_long_shape_is_of_bounded_length_and_still_told_apart() {
+    let around = |middle| format!("{0}{middle};{0}", "SELECT a IN (b, c, c);".repeat(20_000));
+    let [one, other] =
+        ["TABLE t", "TABLE u"].map(|middle| shape(&around(middle), Syntax::new(Dialect::Postgres)));
+    assert_ne!(one, other);
+    for unit in ["SELECT 1;", "(", "a"] {
+        let shape = shape(&unit.repeat(300_000), Syntax::new(Dialect::Postgres));
+        assert!(is_cut_short(&shape) && shape.len() < 257 << 10, "{unit}");
     }
 }

@@ -1,7 +1,7 @@
 //! What `trace` and `metrics` say alike, in OpenTelemetry's terms.
 
 use pool_core::filter::{Ending, PoolInfo, Sql};
-use pool_core::sql::{Lexer, TokenKind};
+use pool_core::sql::Command::{self, *};
 use pool_core::target::Host;
 
 use crate::text::error_code;
@@ -9,21 +9,17 @@ use crate::text::error_code;
 /// What stands for any value beyond a bounded set.
 pub(crate) const OTHER: &str = "_OTHER";
 
-/// The operations that are told apart.
+/// The commands that are told apart.
 #[rustfmt::skip]
-pub(crate) const VERBS: [&str; 22] = [
-    "SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "REPLACE", "MERGE", "CALL", "COPY", "BEGIN",
-    "START", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "SET", "SHOW", "CREATE", "ALTER", "DROP",
-    "TRUNCATE", OTHER,
+pub(crate) const VERBS: [Command; 22] = [
+    Select, Insert, Update, Delete, With, Replace, Merge, Call, Copy, Begin, Start, Commit, Rollback,
+    Savepoint, Release, Set, Show, Create, Alter, Drop, Truncate, Other,
 ];
 
-/// The place in [`VERBS`] of the statement's first word.
+/// The place in [`VERBS`] of the statement's command.
 pub(crate) fn verb(sql: &Sql) -> usize {
-    let mut tokens = Lexer::new(sql.text(), sql.syntax());
-    let first = tokens.find(|token| !token.is_trivia() && token.kind != TokenKind::OpenParen);
-    first
-        .and_then(|word| VERBS.iter().position(|verb| word.is_word(verb)))
-        .unwrap_or(VERBS.len() - 1)
+    let command = sql.analysis().command();
+    VERBS.iter().position(|&verb| verb == command).unwrap_or(VERBS.len() - 1)
 }
 
 /// `server.address` and `server.port`. With several hosts a statement's own is not known.

@@ -3,7 +3,7 @@
 /// Enough of a statement or an error to recognise it in a list or a log line.
 pub(crate) const BRIEF: usize = 400;
 
-pub(crate) const GAP: &str = " … ";
+const GAP: &str = " … ";
 
 /// `text` in at most `limit` bytes. It is the middle that goes, since long statements tend to differ
 /// in their last clauses.

@@ -5,21 +5,27 @@
 //! rest of the crate.
 
 mod analysis;
+mod calls;
+mod command;
 mod lexer;
 mod quote;
+mod quoting;
 mod shape;
 mod split;
+mod statements;
 mod token;
 mod window;
 mod words;
 
 pub use analysis::{Access, Analysis, Control, Effects, Kind, ObjectKind, Reference};
+pub use command::Command;
 pub use lexer::{Lexer, MySqlVersion};
 pub use quote::{quote_identifier, quote_literal};
-pub use shape::shape;
-pub use split::{body_start, object_kind, split_statements};
+pub use shape::{is_cut_short, shape};
+pub use split::object_kind;
+pub use statements::{StatementRead, Statements};
 pub use token::{Token, TokenKind};
-pub use words::{is_syntax_word, is_writing_function};
+pub use words::is_writing_function;
 
 use serde::{Deserialize, Serialize};
 

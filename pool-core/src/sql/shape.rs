@@ -5,13 +5,18 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::token::Tokens;
+use super::window::{DEEPEST, Walk, Window};
 use super::words::Class;
-use super::{Dialect, Lexer, Syntax, Token, TokenKind};
+use super::{Analysis, Command, Dialect, Lexer, Syntax, Token, TokenKind};
 
 /// The text with its values, comments and spelling taken out, so that runs of one statement merge.
 ///
 /// Literals and placeholders become `?`. Repeated items of an `IN` list, an `ARRAY[..]` or the rows
 /// of `VALUES` are written once. Different tables, columns and operators stay different.
+///
+/// A shape of over 256 KiB has a hash in place of its middle. A shape ends after 10,000 open
+/// parentheses, and after the first string of a text whose
+/// [quoting may be broken](Analysis::may_have_broken_quoting). All these are [cut short](is_cut_short).
 ///
 /// ```
 /// use pool_core::sql::{Dialect, Syntax, shape};
@@ -21,23 +26,64 @@ use super::{Dialect, Lexer, Syntax, Token, TokenKind};
 /// assert_eq!(shape, "SELECT name FROM users WHERE id IN (?)");
 /// ```
 pub fn shape(text: &str, syntax: Syntax) -> String {
-    let tokens = Lexer::new(text, syntax).significant();
+    Analysis::of(text, syntax).shape(text).to_owned()
+}
+
+/// Whether a shape leaves out a part of its text, and so could be that of quite another statement.
+pub fn is_cut_short(shape: &str) -> bool {
+    shape.contains(CUT)
+}
+
+/// Writes the shape of `text`, of which only `safe_length` bytes may be shown.
+pub(super) fn write(text: &str, syntax: Syntax, safe_length: Option<usize>) -> String {
+    let shown = &text[..safe_length.unwrap_or(text.len())];
+    let mut window = Window::new(Lexer::new(shown, syntax));
     let mut writer = Writer {
-        tokens: &tokens,
         dialect: syntax.dialect,
+        command: Command::of(&window.peek(0)),
         out: String::with_capacity(text.len().min(1024) + 16),
         glued: true,
         called: false,
         level: Level::default(),
         outer: SmallVec::new(),
         items: SmallVec::new(),
+        left_out: None,
     };
-    for index in 0..tokens.len() {
-        writer.write(index);
+    while !window.rest().is_empty() && writer.outer.len() <= DEEPEST {
+        let (tokens, index) = window.view();
+        let token = &tokens[index];
+        if token.text.len() > LONGEST
+            && !matches!(token.kind, TokenKind::String | TokenKind::Number)
+        {
+            writer.left_out = Some(hash(writer.left_out, token.text));
+        } else {
+            writer.write(tokens, index);
+        }
+        if writer.out.len() > LONGEST {
+            writer.drop_middle();
+        }
+        window.advance(1);
     }
-    let length = writer.out.trim_end_matches(';').len();
-    writer.out.truncate(length);
-    writer.out
+    let mut shape = writer.out;
+    shape.truncate(shape.trim_end_matches(';').len());
+    if let Some(hash) = writer.left_out {
+        shape.insert_str(shape.floor_char_boundary(KEPT), &format!("{CUT} {hash:016x}{CUT} "));
+    }
+    if shown.len() < text.len() || !window.rest().is_empty() {
+        shape += CUT;
+    }
+    shape
+}
+
+const LONGEST: usize = 256 << 10;
+/// How much of each end a longer shape keeps at least.
+const KEPT: usize = 64 << 10;
+const CUT: &str = " …";
+
+/// Adds `text` to an FNV-1a hash, which is the same in every process.
+fn hash(so_far: Option<u64>, text: &str) -> u64 {
+    let start = so_far.unwrap_or(0xcbf2_9ce4_8422_2325);
+    text.bytes().fold(start, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
 /// An item is compared with this many distinct ones before it, which keeps long lists linear.
@@ -69,9 +115,10 @@ enum List {
     Rows,
 }
 
-struct Writer<'t, 'a> {
-    tokens: &'t [Token<'a>],
+struct Writer {
     dialect: Dialect,
+    /// The text's first word.
+    command: Command,
     out: String,
     /// No space goes before the next token.
     glued: bool,
@@ -81,24 +128,25 @@ struct Writer<'t, 'a> {
     outer: SmallVec<[Level; 8]>,
     /// The distinct items written so far, of every open list.
     items: SmallVec<[Range<usize>; 8]>,
+    /// The hash of what has been left out for its length.
+    left_out: Option<u64>,
 }
 
-impl Writer<'_, '_> {
-    fn write(&mut self, index: usize) {
-        let tokens = self.tokens;
+impl Writer {
+    fn write(&mut self, tokens: &[Token<'_>], index: usize) {
         let (token, previous) = (&tokens[index], tokens.before(index, 1));
         match token.kind {
             // MySQL joins adjacent strings.
             TokenKind::String if previous.kind == TokenKind::String => {}
             TokenKind::String | TokenKind::Number | TokenKind::Placeholder => self.push("?"),
-            TokenKind::Word if self.is_value_word(index) => self.push("?"),
-            TokenKind::Word if self.is_introducer(index) => {}
-            TokenKind::Word => self.word(index),
-            TokenKind::QuotedName => self.quoted_name(index),
-            TokenKind::UserVariable | TokenKind::SystemVariable => self.variable(index),
-            TokenKind::Operator => self.operator(index),
-            TokenKind::OpenParen | TokenKind::OpenBracket => self.open(index),
-            TokenKind::CloseParen | TokenKind::CloseBracket => self.close(index),
+            TokenKind::Word if self.is_value_word(tokens, index) => self.push("?"),
+            TokenKind::Word if self.is_introducer(tokens, index) => {}
+            TokenKind::Word => self.word(tokens, index),
+            TokenKind::QuotedName => self.quoted_name(tokens, index),
+            TokenKind::UserVariable | TokenKind::SystemVariable => self.variable(tokens, index),
+            TokenKind::Operator => self.operator(tokens, index),
+            TokenKind::OpenParen | TokenKind::OpenBracket => self.open(tokens, index),
+            TokenKind::CloseParen | TokenKind::CloseBracket => self.close(tokens, index),
             TokenKind::Comma => {
                 if self.level.list == List::Items {
                     self.end_item();
@@ -115,6 +163,18 @@ impl Writer<'_, '_> {
                 self.attach(";");
             }
             _ => self.push(token.text),
+        }
+    }
+
+    /// Makes room in the output. The open lists start afresh, since their items have moved.
+    fn drop_middle(&mut self) {
+        let middle =
+            self.out.floor_char_boundary(KEPT)..self.out.floor_char_boundary(self.out.len() - KEPT);
+        self.left_out = Some(hash(self.left_out, &self.out[middle.clone()]));
+        self.out.drain(middle);
+        self.items.clear();
+        for level in self.outer.iter_mut().chain([&mut self.level]) {
+            (level.item_start, level.first_item) = (self.out.len(), 0);
         }
     }
 
@@ -138,34 +198,33 @@ impl Writer<'_, '_> {
     }
 
     /// `NULL`, `TRUE` and `FALSE` as values, unlike in `IS NULL`; `DEFAULT` in a row.
-    fn is_value_word(&self, index: usize) -> bool {
-        let (token, previous) = (&self.tokens[index], self.tokens.before(index, 1));
+    fn is_value_word(&self, tokens: &[Token<'_>], index: usize) -> bool {
+        let (token, previous) = (&tokens[index], tokens.before(index, 1));
         let value = token.is_any_word(&["null", "true", "false"])
             || self.level.is_row && token.is_word("default");
         value && previous.kind != TokenKind::Dot && !previous.is_any_word(&["is", "not"])
     }
 
     /// MySQL's `_utf8mb4'..'` is one literal.
-    fn is_introducer(&self, index: usize) -> bool {
+    fn is_introducer(&self, tokens: &[Token<'_>], index: usize) -> bool {
         self.dialect == Dialect::MySql
-            && matches!(self.tokens.at(index + 1).kind, TokenKind::String | TokenKind::Number)
-            && self.tokens[index]
+            && matches!(tokens.at(index + 1).kind, TokenKind::String | TokenKind::Number)
+            && tokens[index]
                 .is_any_word(&["_binary", "_utf8", "_utf8mb3", "_utf8mb4", "_latin1", "_ascii"])
     }
 
-    fn word(&mut self, index: usize) {
-        let tokens = self.tokens;
+    fn word(&mut self, tokens: &[Token<'_>], index: usize) {
         let (token, previous) = (&tokens[index], tokens.before(index, 1));
         let class = Class::of(token.text, self.dialect);
-        if !class.is(CAPITALS) || self.is_surely_a_name(index, class) {
-            return self.name(index, token.text, class);
+        if !class.is(CAPITALS) || self.is_surely_a_name(tokens, index, class) {
+            return self.name(tokens, index, token.text, class);
         }
         self.push_mut(token.text).make_ascii_uppercase();
         self.called = class.is(Class::FUNCTION);
         if token.is_word("select") {
             self.level.list = List::None;
         } else if token.is_any_word(&["values", "value"]) && previous.kind != TokenKind::Operator {
-            self.start_rows(index);
+            self.start_rows(tokens, index);
         }
         if self.dialect == Dialect::MySql {
             if token.is_any_word(&["from", "update", "delete", "table", "tables"]) {
@@ -177,13 +236,13 @@ impl Writer<'_, '_> {
         }
     }
 
-    fn is_surely_a_name(&self, index: usize, class: Class) -> bool {
-        self.tokens.before(index, 1).kind == TokenKind::Dot
-            || !class.is(Class::RESERVED) && self.may_be_mysql_table(index)
+    fn is_surely_a_name(&self, tokens: &[Token<'_>], index: usize, class: Class) -> bool {
+        tokens.before(index, 1).kind == TokenKind::Dot
+            || !class.is(Class::RESERVED) && self.may_be_mysql_table(tokens, index)
     }
 
     /// MySQL's tables are case-sensitive, even those called `User` or `Session`.
-    fn may_be_mysql_table(&self, index: usize) -> bool {
+    fn may_be_mysql_table(&self, tokens: &[Token<'_>], index: usize) -> bool {
         #[rustfmt::skip]
         const BEFORE_TABLE: &[&str] = &[
             "from", "join", "straight_join", "into", "table", "tables", "exists", "references",
@@ -192,7 +251,6 @@ impl Writer<'_, '_> {
         if self.dialect != Dialect::MySql {
             return false;
         }
-        let tokens = self.tokens;
         let (token, previous) = (&tokens[index], tokens.before(index, 1));
         match previous.kind {
             _ if tokens.at(index + 1).kind == TokenKind::Dot => true,
@@ -206,18 +264,24 @@ impl Writer<'_, '_> {
                     || previous.is_word("update") && self.level.lists_tables
                     || previous.is_word("desc") && index == 1
                     || previous.is_any_word(&["on", "to", "like"])
-                        && tokens[0]
-                            .is_any_word(&["create", "alter", "drop", "rename", "grant", "revoke"])
+                        && matches!(
+                            self.command,
+                            Command::Create
+                                | Command::Alter
+                                | Command::Drop
+                                | Command::Rename
+                                | Command::Grant
+                                | Command::Revoke
+                        )
             }
         }
     }
 
-    fn name(&mut self, index: usize, text: &str, class: Class) {
-        let tokens = self.tokens;
+    fn name(&mut self, tokens: &[Token<'_>], index: usize, text: &str, class: Class) {
         let called = tokens.at(index + 1).kind == TokenKind::OpenParen;
         let folds = self.dialect == Dialect::Postgres
             || (class.is(CAPITALS.or(Class::KEYWORD)) || called && class.is(Class::FUNCTION))
-                && !self.may_be_mysql_table(index);
+                && !self.may_be_mysql_table(tokens, index);
         let copy = self.push_mut(text);
         if folds {
             copy.make_ascii_lowercase();
@@ -230,8 +294,8 @@ impl Writer<'_, '_> {
     }
 
     /// Drops the quotes where the name means the same without them.
-    fn quoted_name(&mut self, index: usize) {
-        let token = &self.tokens[index];
+    fn quoted_name(&mut self, tokens: &[Token<'_>], index: usize) {
+        let token = &tokens[index];
         // An unclosed quote has swallowed the rest of the text, literals and all.
         let Some(name) = token.name() else {
             return self.push("?");
@@ -243,18 +307,18 @@ impl Writer<'_, '_> {
         let class = Class::of(&name, self.dialect);
         if name.bytes().all(plain)
             && name.starts_with(|first: char| !first.is_ascii_digit())
-            && (!class.is(CAPITALS) || self.is_surely_a_name(index, class))
+            && (!class.is(CAPITALS) || self.is_surely_a_name(tokens, index, class))
         {
-            self.name(index, &name, class);
+            self.name(tokens, index, &name, class);
         } else {
             self.push(&super::quote_identifier(&name, self.dialect));
         }
     }
 
     /// Quoted text after `@` is a string to the server, and may be the host of an account.
-    fn variable(&mut self, index: usize) {
-        let token = &self.tokens[index];
-        self.glued |= self.tokens.before(index, 1).kind == TokenKind::String;
+    fn variable(&mut self, tokens: &[Token<'_>], index: usize) {
+        let token = &tokens[index];
+        self.glued |= tokens.before(index, 1).kind == TokenKind::String;
         match token.text.find(['\'', '"', '`']) {
             Some(quote) => {
                 self.push_mut(&token.text[..quote]).make_ascii_lowercase();
@@ -267,12 +331,12 @@ impl Writer<'_, '_> {
         }
     }
 
-    fn operator(&mut self, index: usize) {
-        let (token, next) = (&self.tokens[index], self.tokens.at(index + 1));
+    fn operator(&mut self, tokens: &[Token<'_>], index: usize) {
+        let (token, next) = (&tokens[index], tokens.at(index + 1));
         if token.text == "::" {
             self.attach("::");
             self.glued = true;
-        } else if !matches!(token.text, "-" | "+") || !self.starts_operand(index) {
+        } else if !matches!(token.text, "-" | "+") || !self.starts_operand(tokens, index) {
             self.push(token.text);
         } else if next.kind != TokenKind::Number {
             self.push(token.text);
@@ -282,14 +346,14 @@ impl Writer<'_, '_> {
     }
 
     /// Whether a `+` or `-` at `index` is a sign.
-    fn starts_operand(&self, index: usize) -> bool {
+    fn starts_operand(&self, tokens: &[Token<'_>], index: usize) -> bool {
         #[rustfmt::skip]
         const BEFORE_OPERAND: &[&str] = &[
             "select", "where", "and", "or", "not", "on", "when", "then", "else", "case", "having", "by",
             "between", "limit", "default", "return", "returning", "like", "from", "for", "to",
             "distinct", "all", "with",
         ];
-        let previous = self.tokens.before(index, 1);
+        let previous = tokens.before(index, 1);
         let own: &[&str] = match self.dialect {
             Dialect::Postgres => &["offset"],
             Dialect::MySql => &["interval", "div", "mod", "xor"],
@@ -297,28 +361,28 @@ impl Writer<'_, '_> {
         match previous.kind {
             TokenKind::Word => {
                 (previous.is_any_word(BEFORE_OPERAND) || previous.is_any_word(own))
-                    && self.tokens.before(index, 2).kind != TokenKind::Dot
+                    && tokens.before(index, 2).kind != TokenKind::Dot
             }
             TokenKind::Operator | TokenKind::Comma => true,
             kind => matches!(kind, TokenKind::OpenParen | TokenKind::OpenBracket),
         }
     }
 
-    fn starts_row(&self, index: usize) -> bool {
-        let token = self.tokens.at(index);
+    fn starts_row(&self, tokens: &[Token<'_>], index: usize) -> bool {
+        let token = tokens.at(index);
         token.kind == TokenKind::OpenParen || token.is_word("row")
     }
 
-    fn start_rows(&mut self, values: usize) {
-        if self.starts_row(values + 1) {
+    fn start_rows(&mut self, tokens: &[Token<'_>], values: usize) {
+        if self.starts_row(tokens, values + 1) {
             self.items.truncate(self.level.first_item);
             self.level.list = List::Rows;
             self.level.item_start = self.out.len();
         }
     }
 
-    fn open(&mut self, index: usize) {
-        let (token, previous) = (&self.tokens[index], self.tokens.before(index, 1));
+    fn open(&mut self, tokens: &[Token<'_>], index: usize) {
+        let (token, previous) = (&tokens[index], tokens.before(index, 1));
         let is_list = if token.kind == TokenKind::OpenParen {
             self.glued |= self.called;
             previous.is_word("in")
@@ -340,19 +404,20 @@ impl Writer<'_, '_> {
         self.outer.push(std::mem::replace(&mut self.level, level));
     }
 
-    fn close(&mut self, index: usize) {
+    fn close(&mut self, tokens: &[Token<'_>], index: usize) {
         if self.level.list == List::Items {
-            if self.tokens.before(index, 1).kind == TokenKind::OpenBracket {
+            if tokens.before(index, 1).kind == TokenKind::OpenBracket {
                 self.push("?");
             }
             self.end_item();
         }
-        self.attach(self.tokens[index].text);
+        self.attach(tokens[index].text);
         self.items.truncate(self.level.first_item);
         self.level = self.outer.pop().unwrap_or_default();
         if self.level.list == List::Rows {
             self.end_item();
-            if self.tokens.at(index + 1).kind != TokenKind::Comma || !self.starts_row(index + 2) {
+            if tokens.at(index + 1).kind != TokenKind::Comma || !self.starts_row(tokens, index + 2)
+            {
                 self.level.list = List::None;
             }
         }

@@ -7,35 +7,6 @@ use super::token::Tokens;
 use super::window::Walk;
 use super::{Dialect, Token, TokenKind};
 
-/// Splits a text's [significant](super::Lexer::significant) tokens into its non-empty statements,
-/// without their closing semicolons. A routine's body stays within its statement.
-pub fn split_statements<'t, 'a>(
-    mut tokens: &'t [Token<'a>],
-    dialect: Dialect,
-) -> impl Iterator<Item = &'t [Token<'a>]> {
-    std::iter::from_fn(move || {
-        tokens = &tokens[tokens.iter().position(|token| token.kind != TokenKind::Semicolon)?..];
-        let start = tokens;
-        pass_statement(&mut tokens, dialect);
-        Some(&start[..start.len() - tokens.len()])
-    })
-}
-
-/// Where the body starts, if `tokens` begin with a routine, trigger, event or compound statement
-/// whose body is not in a string.
-pub fn body_start(tokens: &[Token<'_>], dialect: Dialect) -> Option<usize> {
-    let mut rest = tokens;
-    let found = match dialect {
-        Dialect::MySql => seek_mysql_body(&mut rest),
-        Dialect::Postgres => {
-            tokens.at(0).is_any_word(&["create", "alter"])
-                && tokens.at(object_kind(tokens)).is_any_word(&["function", "procedure"])
-                && rest.seek(|rest| rest.at(0).is_word("begin") && rest.at(1).is_word("atomic"))
-        }
-    };
-    found.then_some(tokens.len() - rest.len())
-}
-
 /// In a `CREATE`, `ALTER` or `DROP`, the index of the word that says what kind of thing it concerns.
 pub fn object_kind(tokens: &[Token<'_>]) -> usize {
     #[rustfmt::skip]
@@ -57,34 +28,43 @@ pub fn object_kind(tokens: &[Token<'_>]) -> usize {
     }
 }
 
-/// Moves from a statement's start to its end.
-pub(super) fn pass_statement<'a>(walk: &mut impl Walk<'a>, dialect: Dialect) {
+/// Moves from a statement's start to its end. Gives the offset of its body, if it has one.
+pub(super) fn pass_statement<'a>(walk: &mut impl Walk<'a>, dialect: Dialect) -> Option<usize> {
     match dialect {
         Dialect::Postgres if walk.peek(0).is_word("create") => pass_postgres_create(walk),
-        Dialect::MySql if seek_mysql_body(walk) => pass_mysql_body(walk),
-        _ => _ = walk.seek(|_| false),
+        Dialect::MySql if seek_mysql_body(walk) => {
+            let body = walk.rest().first().map(|token| token.offset);
+            pass_mysql_body(walk);
+            body
+        }
+        _ => {
+            walk.seek(|_| false);
+            None
+        }
     }
 }
 
-fn pass_postgres_create<'a>(walk: &mut impl Walk<'a>) {
+fn pass_postgres_create<'a>(walk: &mut impl Walk<'a>) -> Option<usize> {
     let kind = walk.peek(object_kind(walk.rest()));
     let (rule, routine) = (kind.is_word("rule"), kind.is_any_word(&["function", "procedure"]));
-    let (mut depth, mut in_body) = (0_usize, false);
+    let (mut depth, mut in_body, mut body) = (0_usize, false, None);
     while let Some(token) = walk.rest().first() {
         match token.kind {
             TokenKind::OpenParen => depth += 1,
             TokenKind::CloseParen => depth = depth.saturating_sub(1),
             TokenKind::Semicolon if in_body => in_body = !walk.peek(1).is_word("end"),
-            TokenKind::Semicolon if !(rule && depth > 0) => return,
+            TokenKind::Semicolon if !(rule && depth > 0) => break,
             TokenKind::Word if routine && depth == 0 && !in_body => {
                 in_body = token.is_word("begin")
                     && walk.peek(1).is_word("atomic")
                     && !walk.peek(2).is_word("end");
+                body = body.or(in_body.then_some(token.offset));
             }
             _ => {}
         }
         walk.advance(1);
     }
+    body
 }
 
 const MYSQL_BLOCKS: &[&str] = &["begin", "if", "case", "loop", "while", "repeat", "for"];

@@ -1,5 +1,6 @@
 //! Walking through a text's tokens while holding only those near the current one.
 
+use super::quoting::QuotingCheck;
 use super::token::Tokens;
 use super::{Lexer, Token, TokenKind};
 
@@ -9,6 +10,9 @@ pub(super) const AHEAD: usize = 256;
 const BEHIND: usize = 16;
 /// Tokens are read in runs, so that the kept ones are seldom moved.
 const CAPACITY: usize = 1024;
+
+/// Parentheses are followed to this depth, which is also the most that PostgreSQL's parser takes.
+pub(super) const DEEPEST: usize = 10_000;
 
 /// Tokens that are read from first to last.
 pub(super) trait Walk<'a> {
@@ -42,27 +46,27 @@ pub(super) trait Walk<'a> {
     }
 }
 
-impl<'a> Walk<'a> for &[Token<'a>] {
-    fn rest(&self) -> &[Token<'a>] {
-        self
-    }
-
-    fn advance(&mut self, count: usize) {
-        *self = self.get(count..).unwrap_or_default();
-    }
-}
-
 /// A position among the significant tokens of a text. Its size does not depend on the text's.
 pub(super) struct Window<'a> {
     lexer: Lexer<'a>,
     tokens: Vec<Token<'a>>,
     index: usize,
+    quoting: Option<QuotingCheck>,
 }
 
 impl<'a> Window<'a> {
     pub(super) fn new(lexer: Lexer<'a>) -> Self {
+        Self::with(lexer, None)
+    }
+
+    /// A window that can tell its [`safe_length`](Self::safe_length).
+    pub(super) fn checking_quotes(lexer: Lexer<'a>) -> Self {
+        Self::with(lexer, Some(QuotingCheck::default()))
+    }
+
+    fn with(lexer: Lexer<'a>, quoting: Option<QuotingCheck>) -> Self {
         let tokens = Vec::with_capacity((lexer.text().len() / 3 + 1).min(CAPACITY));
-        let mut window = Self { lexer, tokens, index: 0 };
+        let mut window = Self { lexer, tokens, index: 0, quoting };
         window.slide();
         window
     }
@@ -86,15 +90,25 @@ impl<'a> Window<'a> {
         &rest[..end.unwrap_or(rest.len())]
     }
 
+    /// At the end of the text: how much of it is safe to show, if its quoting may be broken.
+    pub(super) fn safe_length(&self) -> Option<usize> {
+        self.quoting.as_ref()?.safe_length()
+    }
+
     fn slide(&mut self) {
         let passed = self.index.saturating_sub(BEHIND);
         self.tokens.drain(..passed);
         self.index -= passed;
         while self.tokens.len() < CAPACITY {
-            match self.lexer.next() {
-                Some(token) if token.is_trivia() => {}
-                Some(token) => self.tokens.push(token),
-                None => break,
+            let Some(token) = self.lexer.next_significant() else {
+                if let (Some(quoting), Some(last)) = (&mut self.quoting, self.tokens.last()) {
+                    quoting.finish(last, &self.lexer);
+                }
+                return;
+            };
+            self.tokens.push(token);
+            if let Some(quoting) = &mut self.quoting {
+                quoting.note(&self.tokens, self.lexer.syntax().dialect);
             }
         }
     }

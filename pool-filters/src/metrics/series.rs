@@ -103,7 +103,12 @@ impl StatementSeries {
         labels.extend(port.map(|port| Label::new("server.port", port.to_string())));
         let by_verb = |name, unit, help| {
             let key = histogram(name, unit, help, &labels);
-            VERBS.map(|verb| key.with_extra_labels(vec![Label::new("db.query.summary", verb)]))
+            VERBS.map(|verb| {
+                key.with_extra_labels(vec![Label::new(
+                    "db.query.summary",
+                    verb.word().unwrap_or(OTHER),
+                )])
+            })
         };
         Self {
             durations: by_verb(

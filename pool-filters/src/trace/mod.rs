@@ -14,7 +14,7 @@ use tracing::field::Empty;
 use tracing::{Span, info_span};
 
 pub use self::settings::TraceSettings;
-use crate::telemetry::{Failure, OTHER, VERBS, server, verb};
+use crate::telemetry::{Failure, VERBS, server, verb};
 use crate::text::{BRIEF, abridge};
 
 const LONGEST_TEXT: usize = 4096;
@@ -40,8 +40,7 @@ impl Trace {
 
 fn summary_of<'a>(statement: &Statement<'a>) -> Option<&'a str> {
     let work_out = |sql: &Sql| {
-        let verb = Some(VERBS[verb(sql)]).filter(|&verb| verb != OTHER)?;
-        Some(summary::summary(verb, sql.shape(), sql.syntax()))
+        Some(summary::summary(VERBS[verb(sql)].word()?, sql.analysis(), sql.syntax().dialect))
     };
     statement.memo(work_out).as_deref()
 }

@@ -1,44 +1,33 @@
 //! `db.query.summary`: a statement's operation and its first target.
 
-use pool_core::sql::{Lexer, Syntax, Token, TokenKind};
+use pool_core::sql::{Analysis, Command, Dialect, quote_identifier};
 
 use crate::text::abridge;
 
 const LONGEST: usize = 255;
-const MODIFIERS: &[&str] = &["ONLY", "LATERAL", "IGNORE", "LOW_PRIORITY"];
 
-/// Reads the shape and not the text, so that no literal can be taken for a name.
-pub(super) fn summary(verb: &str, shape: &str, syntax: Syntax) -> String {
-    let before_target = match verb {
-        "SELECT" | "DELETE" => "FROM",
-        "INSERT" | "REPLACE" | "MERGE" => "INTO",
-        "UPDATE" | "CALL" | "COPY" => verb,
-        _ => return verb.to_owned(),
+pub(super) fn summary(verb: &str, analysis: &Analysis, dialect: Dialect) -> String {
+    use Command::*;
+    let has_target = matches!(
+        analysis.command(),
+        Select | Insert | Update | Delete | Replace | Merge | Call | Copy
+    );
+    let Some(target) = analysis.target().filter(|_| has_target) else { return verb.to_owned() };
+    let is_plain = |letter: char| {
+        letter == '_'
+            || letter.is_alphanumeric()
+                && (dialect == Dialect::MySql || !letter.is_ascii_uppercase())
     };
-    let mut tokens = Lexer::new(shape, syntax);
-    let (mut depth, mut compares) = (0_usize, false);
-    for token in tokens.by_ref().filter(|token| !token.is_trivia()) {
-        match token.kind {
-            TokenKind::OpenParen => depth += 1,
-            TokenKind::CloseParen => depth = depth.saturating_sub(1),
-            TokenKind::Semicolon => return verb.to_owned(),
-            _ if depth == 0 && !compares && token.is_word(before_target) => break,
-            _ => {}
-        }
-        // As in `a IS DISTINCT FROM b`.
-        compares = token.is_word("DISTINCT");
-    }
-    let is_in_name = |token: &Token<'_>| {
-        matches!(token.kind, TokenKind::Word | TokenKind::QuotedName | TokenKind::Dot)
+    let written = |name: &str| {
+        if name.chars().all(is_plain) { name.to_owned() } else { quote_identifier(name, dialect) }
     };
-    let name = tokens.skip_while(|token| token.is_trivia() || token.is_any_word(MODIFIERS));
-    let target: String = name.take_while(is_in_name).map(|token| token.text).collect();
-    abridge(format!("{verb} {target}").trim_end(), LONGEST)
+    let schema = target.schema.as_deref().map(|schema| written(schema) + ".").unwrap_or_default();
+    abridge(&format!("{verb} {schema}{}", written(&target.name)), LONGEST)
 }
 
 #[cfg(test)]
 mod tests {
-    use pool_core::sql::{Dialect, shape};
+    use pool_core::sql::Syntax;
 
     use super::*;
 
@@ -54,9 +43,11 @@ mod tests {
             ("update t set a = 'from x'", "UPDATE t"),
             ("call refresh(1)", "CALL refresh"),
             ("drop table t", "DROP"),
+            ("select 'O'Brien from home', 1 from t", "SELECT"),
+            ("insert into t values ('O'Brien')", "INSERT t"),
         ] {
             let verb = expected.split(' ').next().unwrap();
-            assert_eq!(summary(verb, &shape(text, syntax), syntax), expected);
+            assert_eq!(summary(verb, &Analysis::of(text, syntax), syntax.dialect), expected);
         }
     }
 }

@@ -11,10 +11,13 @@
 //! # Ok::<(), pool_core::Error>(())
 //! ```
 
-// `outline` pairs a text's parentheses. `read` walks it for verbs, tables, calls and conditions,
-// `fold` works out which conditions are constant, and `policy` applies the settings to what they
-// find. None of them needs to understand a whole statement, so unknown syntax is passed over.
+// `outline` holds one statement and pairs its parentheses, and `lists` keeps it short. `read` walks
+// it for verbs, tables, calls and conditions, `fold` works out which conditions are constant, and
+// `policy` applies the settings to what they find. None of them needs to understand a whole
+// statement, so unknown syntax is passed over.
 mod fold;
+mod keys;
+mod lists;
 mod literal;
 mod names;
 mod outline;
@@ -26,7 +29,7 @@ mod settings;
 
 use foldhash::HashSet;
 use pool_core::filter::{Filter, Statement, StatementKind};
-use pool_core::sql::{Dialect, Syntax, shape};
+use pool_core::sql::{Analysis, Dialect, Syntax, is_cut_short, shape};
 use pool_core::{Error, Result};
 use smallvec::SmallVec;
 
@@ -36,7 +39,6 @@ pub use self::report::{RuleReport, Sample, TableReport, WallReport};
 use self::report::{TableUse, Tally};
 pub use self::rule::{Rule, Violation};
 pub use self::settings::{Mode, Verb, WallSettings};
-use crate::text::GAP;
 
 pool_core::submit! {
     pool_core::filter::FilterRegistration::new("wall", |settings| {
@@ -64,7 +66,7 @@ struct Verdict {
 impl Wall {
     /// A filter for one pool. Fails if a list holds something that is not a name.
     pub fn new(settings: WallSettings) -> Result<Self> {
-        if settings.allow_shapes.iter().any(|text| text.contains(GAP)) {
+        if settings.allow_shapes.iter().any(|text| is_cut_short(text)) {
             return Err(Error::config(
                 "filter.wall.allow_shapes: a shape that the report has cut short with `…` can match nothing: give the whole statement",
             ));
@@ -73,25 +75,35 @@ impl Wall {
             let shaped = |dialect| shape(text, Syntax::new(dialect));
             [text.trim().to_owned(), shaped(Dialect::Postgres), shaped(Dialect::MySql)]
         };
-        let allowed = settings.allow_shapes.iter().flat_map(forms).collect();
+        // A shape that is cut short would stand for any ending, so such a statement passes only by its text.
+        let allowed = settings
+            .allow_shapes
+            .iter()
+            .flat_map(forms)
+            .filter(|form| !is_cut_short(form))
+            .collect();
         Ok(Self { policy: Policy::new(settings)?, allowed, tally: Tally::new() })
     }
 
     /// The rules that `text` breaks, in either mode. It needs no pool and records nothing.
     /// `database` is the one that the pool's URL would name.
     pub fn check(&self, text: &str, syntax: Syntax, database: Option<&str>) -> Vec<Violation> {
-        self.judge(text, syntax, database, &mut |_, _| {}).violations.into()
+        self.judge(text, &Analysis::of(text, syntax), syntax, database, &mut |_, _| {})
+            .violations
+            .into()
     }
 
     fn judge(
         &self,
         text: &str,
+        analysis: &Analysis,
         syntax: Syntax,
         database: Option<&str>,
-        on_table: &mut dyn FnMut(&Name<'_>, Access),
+        on_table: &mut dyn FnMut(Option<&Name<'_>>, Access),
     ) -> Verdict {
         let database = lower(database.unwrap_or_default().into());
         let mut judge = Judge::new(&self.policy, syntax.dialect, &database, on_table);
+        judge.hides_names = analysis.may_have_broken_quoting();
         read::text(text, syntax, &mut judge);
         let is_allowed = !judge.violations.is_empty()
             && !self.allowed.is_empty()
@@ -111,13 +123,14 @@ impl Wall {
     fn work_out(&self, statement: &Statement<'_>) -> Verdict {
         let (sql, database) = (statement.sql(), statement.pool().target.database.as_deref());
         let mut tables = SmallVec::<[TableUse; 8]>::new();
-        let verdict = self.judge(sql.text(), sql.syntax(), database, &mut |name, access| {
-            if let Some(used) = self.tally.table_use(name, access)
-                && let Err(place) = tables.binary_search(&used)
-            {
-                tables.insert(place, used);
-            }
-        });
+        let verdict =
+            self.judge(sql.text(), sql.analysis(), sql.syntax(), database, &mut |name, access| {
+                if let Some(used) = self.tally.table_use(name, access)
+                    && let Err(place) = tables.binary_search(&used)
+                {
+                    tables.insert(place, used);
+                }
+            });
         Verdict { tables, ..verdict }
     }
 

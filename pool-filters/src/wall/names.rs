@@ -120,6 +120,34 @@ pub(super) fn is_dangerous_function(function: &str, dialect: Dialect) -> bool {
     }
 }
 
+/// What a function takes in its string arguments.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Strings {
+    /// A query, first.
+    Query,
+    /// `crosstab`: a query, and then another or a number.
+    Queries,
+    /// `ts_rewrite`: a query, as the second of two.
+    SecondQuery,
+    /// A setting's name, first.
+    Setting,
+}
+
+/// What the function's strings are, if a rule must look into them.
+#[rustfmt::skip]
+pub(super) fn reads_its_strings(function: &str, dialect: Dialect) -> Option<Strings> {
+    Some(match (dialect, function) {
+        (Dialect::Postgres,
+            "query_to_xml" | "query_to_xmlschema" | "query_to_xml_and_xmlschema" | "ts_stat"
+            | "crosstab2" | "crosstab3" | "crosstab4")
+        | (Dialect::MySql, "execute_prepared_stmt") => Strings::Query,
+        (Dialect::Postgres, "crosstab") => Strings::Queries,
+        (Dialect::Postgres, "ts_rewrite") => Strings::SecondQuery,
+        (Dialect::Postgres, "current_setting" | "set_config") => Strings::Setting,
+        _ => return None,
+    })
+}
+
 /// Whether the table holds passwords or their hashes.
 #[rustfmt::skip]
 pub(super) fn is_credential_table(schema: &str, table: &str, dialect: Dialect) -> bool {

@@ -1,115 +1,182 @@
-//! A text's tokens, with their keywords known and their groups paired.
+//! A statement's tokens, with their keywords known and their groups paired.
 //!
 //! A group is `(..)`, `[..]` or a `CASE .. END` expression.
 
 use std::borrow::Cow;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
-use pool_core::sql::{Dialect, Syntax, Token, TokenKind};
+use pool_core::sql::{Dialect, Statements, Syntax, Token, TokenKind};
 use smallvec::SmallVec;
 
+pub(super) use super::keys::Key;
+use super::lists::List;
 use super::literal;
 use super::names::{Name, lower};
 
-macro_rules! keys {
-    ($($variant:ident $word:literal)*) => {
-        /// The keywords that the wall meets often. Others are compared as text.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub(super) enum Key { None, $($variant,)* }
-
-        impl Key {
-            fn of(word: &str) -> Self {
-                let mut buffer = [0; 16];
-                let Some(lower) = buffer.get_mut(..word.len()) else { return Self::None };
-                for (to, from) in lower.iter_mut().zip(word.bytes()) {
-                    *to = from.to_ascii_lowercase();
-                }
-                match &*lower { $($word => Self::$variant,)* _ => Self::None }
-            }
-        }
-    };
-}
-
-keys! {
-    And b"and" As b"as" Between b"between" By b"by" Case b"case" Delete b"delete"
-    Distinct b"distinct" Do b"do" Else b"else" End b"end" Except b"except" Exists b"exists"
-    Fetch b"fetch" For b"for" From b"from" Group b"group" Having b"having" In b"in" Insert b"insert"
-    Intersect b"intersect" Into b"into" Is b"is" Join b"join" Like b"like" Limit b"limit"
-    Merge b"merge" Not b"not" Offset b"offset" On b"on" Or b"or" Order b"order"
-    References b"references" Replace b"replace" Returning b"returning" Select b"select" Set b"set"
-    StraightJoin b"straight_join" Table b"table" Then b"then" Union b"union" Update b"update"
-    Using b"using" Values b"values" When b"when" Where b"where" Window b"window" With b"with"
-    Xor b"xor"
-}
-
+/// A token, in 16 bytes.
 #[derive(Clone, Copy)]
 struct Mark {
-    key: Key,
+    start: u32,
+    end: u32,
     /// The other end of the group that this token opens or closes; otherwise its own index.
-    partner: usize,
+    partner: u32,
+    kind: TokenKind,
+    key: Key,
+    opens_call: bool,
+    /// It opens a list that has had constants left out.
+    has_lost_constants: bool,
+}
+
+/// The longest text whose places fit a [`Mark`].
+pub(super) const LONGEST_TEXT: u64 = u32::MAX as u64;
+
+/// The most that an outline holds.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) depth: u64,
+    pub(super) tokens: u64,
+}
+
+/// The limit that a statement is past.
+pub(super) enum Excess {
+    Depth,
+    Tokens,
+}
+
+/// A group that is still open, or the statement itself.
+struct Group {
+    open: usize,
+    list: List,
 }
 
 /// Any index may be asked about: beyond either end there is an empty token.
 pub(super) struct Outline<'a> {
-    pub(super) tokens: Vec<Token<'a>>,
+    text: &'a str,
     marks: Vec<Mark>,
     pub(super) syntax: Syntax,
     pub(super) is_postgres: bool,
     pub(super) has_or: bool,
+    /// A word has been passed that can start a condition.
+    pub(super) has_condition: bool,
+    /// Where the body of a routine or of a compound statement starts.
+    pub(super) body: Option<usize>,
 }
 
 impl<'a> Outline<'a> {
-    /// `None` if groups nest more than `deepest` deep.
-    pub(super) fn new(tokens: Vec<Token<'a>>, syntax: Syntax, deepest: u64) -> Option<Self> {
-        let marks = Vec::with_capacity(tokens.len());
+    /// An empty outline, for the statements of `text`.
+    pub(super) fn new(text: &'a str, syntax: Syntax) -> Self {
+        let marks = Vec::with_capacity((text.len() / 3 + 1).next_power_of_two().min(256));
         let is_postgres = syntax.dialect == Dialect::Postgres;
-        let mut outline = Self { tokens, marks, syntax, is_postgres, has_or: false };
-        let mut open = SmallVec::<[usize; 16]>::new();
-        for index in 0..outline.tokens.len() {
-            let key = outline.find_key(index);
-            outline.marks.push(Mark { key, partner: index });
-            outline.has_or |= key == Key::Or;
-            let in_case =
-                |open: &[usize]| open.last().is_some_and(|&at| outline.key(at) == Key::Case);
-            let mut closes = false;
-            match (outline.kind(index), key) {
-                (TokenKind::OpenParen | TokenKind::OpenBracket, _) => open.push(index),
-                (_, Key::Case) if outline.key_before(index) != Key::End => open.push(index),
-                (_, Key::End) => closes = in_case(&open) && outline.follows_operand(index),
-                // No CASE expression holds these, so an open CASE was a statement or a label.
-                (
-                    kind @ (TokenKind::CloseParen
-                    | TokenKind::CloseBracket
-                    | TokenKind::Comma
-                    | TokenKind::Semicolon),
-                    _,
-                )
-                | (kind, Key::Where | Key::Select) => {
-                    while in_case(&open) {
-                        open.pop();
-                    }
-                    closes = matches!(kind, TokenKind::CloseParen | TokenKind::CloseBracket);
-                }
-                _ => {}
+        Self { text, marks, syntax, is_postgres, has_or: false, has_condition: false, body: None }
+    }
+
+    /// Becomes the outline of the next statement. Says whether there was one.
+    pub(super) fn read_next(
+        &mut self,
+        statements: &mut Statements<'a>,
+        limits: Limits,
+    ) -> Result<bool, Excess> {
+        self.marks.clear();
+        (self.has_or, self.has_condition) = (false, false);
+        let mut groups = SmallVec::<[Group; 8]>::new();
+        groups.push(Group { open: usize::MAX, list: List::default() });
+        let mut excess = None;
+        let read = statements.read_next(|token, opens_call| {
+            if self.len() as u64 >= limits.tokens {
+                excess = Some(Excess::Tokens);
+                return ControlFlow::Break(());
             }
-            if closes && let Some(start) = open.pop() {
-                outline.marks[start].partner = index;
-                outline.marks[index].partner = start;
+            // What a word is can depend on the next token, so each is placed one step late.
+            let (start, end) = (token.offset as u32, (token.offset + token.text.len()) as u32);
+            let partner = self.len() as u32;
+            self.marks.push(Mark {
+                start,
+                end,
+                partner,
+                kind: token.kind,
+                key: Key::None,
+                opens_call,
+                has_lost_constants: false,
+            });
+            if let Some(previous) = self.len().checked_sub(2) {
+                self.place(previous, &mut groups);
             }
-            if open.len() as u64 > deepest {
-                return None;
+            if groups.len() as u64 - 1 > limits.depth {
+                excess = Some(Excess::Depth);
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        });
+        let Some(read) = read else { return Ok(false) };
+        if excess.is_none()
+            && let Some(last) = self.len().checked_sub(1)
+        {
+            self.place(last, &mut groups);
+            excess = (groups.len() as u64 - 1 > limits.depth).then_some(Excess::Depth);
+        }
+        self.body =
+            read.body.map(|body| self.marks.partition_point(|mark| (mark.start as usize) < body));
+        excess.map_or(Ok(true), Err)
+    }
+
+    /// Finds the key of the token at `index` and its place among the open `groups`.
+    #[inline]
+    fn place(&mut self, index: usize, groups: &mut SmallVec<[Group; 8]>) {
+        let (kind, key) = (self.kind(index), self.find_key(index));
+        self.marks[index].key = key;
+        self.has_or |= key == Key::Or;
+        self.has_condition |= matches!(key, Key::Where | Key::Having | Key::On | Key::When);
+        let in_case =
+            |groups: &[Group]| groups.last().is_some_and(|group| self.key(group.open) == Key::Case);
+        let mut closes = matches!(kind, TokenKind::CloseParen | TokenKind::CloseBracket);
+        // No CASE expression holds these, so an open CASE was a statement or a label.
+        if closes
+            || matches!(kind, TokenKind::Comma | TokenKind::Semicolon)
+            || matches!(key, Key::Where | Key::Select)
+        {
+            while in_case(groups) {
+                groups.pop();
             }
         }
-        Some(outline)
+        closes |= key == Key::End && in_case(groups) && self.follows_operand(index);
+        if matches!(kind, TokenKind::OpenParen | TokenKind::OpenBracket)
+            || key == Key::Case && self.key_before(index) != Key::End
+        {
+            groups.push(Group { open: index, list: List::opened_at(self, index) });
+        } else if closes {
+            if groups.len() > 1
+                && let Some(Group { open, .. }) = groups.pop()
+            {
+                self.marks[open].partner = index as u32;
+                self.marks[index].partner = open as u32;
+            }
+        } else if let Some(group) = groups.last_mut()
+            && let Some(item) = group.list.note(self, index)
+        {
+            let has = |kinds: &[TokenKind]| (item..index).any(|at| kinds.contains(&self.kind(at)));
+            let is_constant =
+                has(&[TokenKind::String, TokenKind::Number]) && !has(&[TokenKind::Placeholder]);
+            // Only the token after the comma follows, and it has not been placed yet.
+            self.marks.drain(item..=index);
+            if let Some(next) = self.marks.get_mut(item) {
+                next.partner = item as u32;
+            }
+            if let Some(open) = self.marks.get_mut(group.open) {
+                open.has_lost_constants |= is_constant;
+            }
+        }
     }
 
     #[inline]
     fn find_key(&self, index: usize) -> Key {
-        let token = &self.tokens[index];
+        if !matches!(self.kind(index), TokenKind::Word | TokenKind::Operator) {
+            return Key::None;
+        }
+        let token = self.at(index);
         match (token.kind, token.text) {
             (TokenKind::Operator, "||") if !self.is_postgres => Key::Or,
             (TokenKind::Operator, "&&") if !self.is_postgres => Key::And,
-            (TokenKind::Word, _) if self.before(index).kind == TokenKind::Dot => Key::None,
+            (TokenKind::Word, _) if self.kind(index.wrapping_sub(1)) == TokenKind::Dot => Key::None,
             (TokenKind::Word, word) => match Key::of(word) {
                 Key::Xor | Key::StraightJoin if self.is_postgres => Key::None,
                 key if self.is_postgres && self.key_before(index) == Key::As => {
@@ -141,18 +208,43 @@ impl<'a> Outline<'a> {
     }
 
     #[inline]
-    pub(super) fn at(&self, index: usize) -> &Token<'a> {
-        self.tokens.get(index).unwrap_or(&Token { kind: TokenKind::Space, text: "", offset: 0 })
+    pub(super) fn len(&self) -> usize {
+        self.marks.len()
     }
 
     #[inline]
-    pub(super) fn before(&self, index: usize) -> &Token<'a> {
+    pub(super) fn at(&self, index: usize) -> Token<'a> {
+        self.marks.get(index).map_or(
+            Token { kind: TokenKind::Space, text: "", offset: 0 },
+            |mark| {
+                let offset = mark.start as usize;
+                Token {
+                    kind: mark.kind,
+                    text: self.text.get(offset..mark.end as usize).unwrap_or_default(),
+                    offset,
+                }
+            },
+        )
+    }
+
+    #[inline]
+    pub(super) fn before(&self, index: usize) -> Token<'a> {
         self.at(index.wrapping_sub(1))
     }
 
     #[inline]
     pub(super) fn kind(&self, index: usize) -> TokenKind {
-        self.at(index).kind
+        self.marks.get(index).map_or(TokenKind::Space, |mark| mark.kind)
+    }
+
+    /// Whether this is the parenthesis after a function's name.
+    pub(super) fn opens_call(&self, index: usize) -> bool {
+        self.marks.get(index).is_some_and(|mark| mark.opens_call)
+    }
+
+    /// Whether the group that opens here is a list that has had constants left out.
+    pub(super) fn has_lost_constants(&self, index: usize) -> bool {
+        self.marks.get(index).is_some_and(|mark| mark.has_lost_constants)
     }
 
     #[inline]
@@ -167,7 +259,7 @@ impl<'a> Outline<'a> {
 
     #[inline]
     pub(super) fn is(&self, index: usize, words: &[&str]) -> bool {
-        self.at(index).is_any_word(words)
+        self.kind(index) == TokenKind::Word && self.at(index).is_any_word(words)
     }
 
     /// The first index from `index` on that holds none of `words`.
@@ -181,7 +273,7 @@ impl<'a> Outline<'a> {
 
     #[inline]
     pub(super) fn partner(&self, index: usize) -> usize {
-        self.marks.get(index).map_or(index, |mark| mark.partner)
+        self.marks.get(index).map_or(index, |mark| mark.partner as usize)
     }
 
     /// The index after the token, or after the whole group if it opens one.

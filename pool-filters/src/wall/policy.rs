@@ -92,12 +92,14 @@ pub(super) struct Judge<'p> {
     dialect: Dialect,
     /// Where a name without a schema is taken to be.
     usual_schema: &'p str,
-    on_table: &'p mut dyn FnMut(&Name<'_>, Access),
+    on_table: &'p mut dyn FnMut(Option<&Name<'_>>, Access),
     /// One for each rule that is broken.
     pub(super) violations: SmallVec<[Violation; 1]>,
     /// The text being read is one that the shape does not show.
     pub(super) is_hidden: bool,
     pub(super) has_hidden_violation: bool,
+    /// The quoting may be broken, so what reads as a name may be part of a value.
+    pub(super) hides_names: bool,
     pub(super) only_controls_transaction: bool,
 }
 
@@ -106,7 +108,7 @@ impl<'p> Judge<'p> {
         policy: &'p Policy,
         dialect: Dialect,
         database: &'p str,
-        on_table: &'p mut dyn FnMut(&Name<'_>, Access),
+        on_table: &'p mut dyn FnMut(Option<&Name<'_>>, Access),
     ) -> Self {
         Self {
             policy,
@@ -116,6 +118,7 @@ impl<'p> Judge<'p> {
             violations: SmallVec::new(),
             is_hidden: false,
             has_hidden_violation: false,
+            hides_names: false,
             only_controls_transaction: true,
         }
     }
@@ -128,7 +131,13 @@ impl<'p> Judge<'p> {
         }
         self.has_hidden_violation |= self.is_hidden;
         if self.violations.iter().all(|violation| violation.rule != rule) {
-            let subject = format!("{:.LONGEST_SUBJECT$}", subject.to_string());
+            let is_shown = !self.hides_names
+                || matches!(rule, Rule::TooLong | Rule::TooDeep | Rule::DeniedStatement);
+            let subject = if is_shown {
+                format!("{:.LONGEST_SUBJECT$}", subject.to_string())
+            } else {
+                String::new()
+            };
             self.violations.push(Violation { rule, subject });
         }
     }
@@ -166,7 +175,7 @@ impl<'p> Judge<'p> {
         if is_variable_table(schema, &name.object) {
             self.variable(None);
         }
-        (self.on_table)(name, access);
+        (self.on_table)(Some(name).filter(|_| !self.hides_names), access);
     }
 
     /// A statement empties or drops tables that it does not name.

@@ -111,13 +111,15 @@ impl Tally {
         self.shards[OWN.with(|own| *own)].lock()
     }
 
-    pub(super) fn table_use(&self, table: &Name<'_>, access: Access) -> Option<TableUse> {
+    /// A table whose name may not be shown counts among the other tables.
+    pub(super) fn table_use(&self, table: Option<&Name<'_>>, access: Access) -> Option<TableUse> {
         if access == Access::Mention {
             return None;
         }
-        let number = match table.schema {
-            Some(_) => self.table_number(&table.to_string()),
-            None => self.table_number(&table.object),
+        let number = match table {
+            Some(Name { schema: None, object }) => self.table_number(object),
+            Some(table) => self.table_number(&table.to_string()),
+            None => 0,
         };
         Some(TableUse(2 * number + u16::from(access == Access::Write)))
     }

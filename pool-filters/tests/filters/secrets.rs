@@ -6,7 +6,7 @@ use crate::{capture, config, connect, database, recorder, stats};
 async fn no_password_literal_or_parameter_reaches_any_output(flavor: Flavor) {
     const PARAMETER: i64 = 7_301_946_285_117;
     let db = database(flavor).await;
-    let config = config(&db, "log,trace,metrics,stat,bulkhead").filter_setting(
+    let config = config(&db, "log,trace,metrics,stat,bulkhead,wall").filter_setting(
         "bulkhead",
         "slow_threshold",
         "1ns",
@@ -21,6 +21,12 @@ async fn no_password_literal_or_parameter_reaches_any_output(flavor: Flavor) {
             pool.run("INSERT INTO items VALUES ('planted-literal', 'x')").await.unwrap_err(),
             pool.run("SELECT FROM FROM 'planted-literal").await.unwrap_err(),
             pool.run("'planted-literal'").await.unwrap_err(),
+            pool.run("INSERT INTO items VALUES ('O'Brien', 'planted@example.com')")
+                .await
+                .unwrap_err(),
+            pool.run("SELECT 'O'Brien', 'sent from planted, with love', 'D'Arcy'")
+                .await
+                .unwrap_err(),
         ];
         if flavor == Flavor::Postgres {
             let cast = pool.rows("SELECT (? || 'x')::int", &[PARAMETER]);

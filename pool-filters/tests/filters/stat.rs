@@ -302,7 +302,20 @@ async fn a_setting_out_of_range_fails_the_start(flavor: Flavor) {
     assert!(error.to_string().contains("filter.stat.max_statements: expected 1 to"), "{error}");
 }
 
+async fn a_query_that_calls_a_users_function_changes_no_rows(flavor: Flavor) {
+    let db = database(flavor).await;
+    db.execute(match flavor {
+        Flavor::Postgres => "CREATE FUNCTION mine() RETURNS int LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT'; RETURN 1; END $$",
+        _ => "CREATE FUNCTION mine() RETURNS int DETERMINISTIC RETURN 1",
+    }).await;
+    let pool = connect(config(&db, "stat")).await;
+    pool.rows("SELECT mine() FROM items", &[]).await.unwrap();
+    let figures = statement(&pool, "mine").figures;
+    assert_eq!((figures.rows_read, figures.rows_changed), (3, 0));
+}
+
 on_each_server!(
+    a_query_that_calls_a_users_function_changes_no_rows,
     spellings_merge_and_different_statements_do_not,
     counts_equal_the_servers_own_on_a_concurrent_workload,
     errors_and_timeouts_are_counted_listed_and_logged_when_slow,

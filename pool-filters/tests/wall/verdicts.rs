@@ -1,4 +1,4 @@
-use pool_core::sql::{Dialect, Syntax};
+use pool_core::sql::{Analysis, Dialect, Syntax};
 use pool_filters::wall::{Rule, Wall};
 use serde_json::json;
 
@@ -103,4 +103,73 @@ fn a_check_reads_names_in_the_given_database() {
         wall.check("SELECT id FROM orders", Syntax::new(Dialect::MySql), database).is_empty()
     };
     assert_eq!([Some("Shop"), Some("other"), None].map(passes), [true, false, false]);
+}
+
+#[test]
+fn no_ordinary_statement_is_taken_for_one_with_broken_quoting() {
+    for case in cases::ordinary() {
+        for dialect in case.dialects() {
+            assert!(
+                !Analysis::of(&case.sql, Syntax::new(dialect)).may_have_broken_quoting(),
+                "{}",
+                case.sql
+            );
+        }
+    }
+}
+
+#[test]
+fn broken_quoting_shows_no_name_and_matches_no_allowed_shape() {
+    let wall = wall(json!({ "permit_tables": "t", "allow_shapes": ["SELECT 'a'b FROM u"] }));
+    for syntax in DIALECTS.map(Syntax::new) {
+        let carried = if syntax.dialect == Dialect::Postgres {
+            "DO $$ BEGIN PERFORM 'a'b FROM alice WHERE c'd'; END $$"
+        } else {
+            "PREPARE s FROM \"SELECT 'a'b FROM alice WHERE c'd'\""
+        };
+        for sql in ["SELECT 'a'b FROM alice WHERE c'd'", carried] {
+            let violations = wall.check(sql, syntax, None);
+            let found: Vec<_> =
+                violations.iter().map(|found| (found.rule, &*found.subject)).collect();
+            assert_eq!(found, [(Rule::UnlistedTable, "")], "{sql}");
+        }
+    }
+}
+
+#[test]
+fn an_item_deep_in_a_long_list_is_judged_as_in_a_short_one() {
+    let wall = wall(
+        json!({ "deny_variables": "secret", "deny_tables": "hidden", "deny_literals_in_conditions": true }),
+    );
+    #[rustfmt::skip]
+    let cases = [
+        ("INSERT INTO t VALUES", "(-1, NULL, now())", "(2, 'a', now())", ""),
+        ("INSERT INTO t VALUES", "(1, now())", "(1, pg_sleep(1), sleep(1))", ""),
+        ("INSERT INTO t VALUES", "(1)", "((SELECT a FROM hidden))", ""),
+        ("INSERT INTO t VALUES", "(current_setting('a'))", "(current_setting('secret'))", ""),
+        ("INSERT INTO t VALUES", "((SELECT a WHERE b OR 1 = 0))", "((SELECT a WHERE b OR 1 = 1))", ""),
+        ("DELETE FROM t WHERE a IN (", "NULL", "7", ")"),
+        ("DELETE FROM t WHERE a OR 7 IN (", "1", "7", ")"),
+        ("DELETE FROM t WHERE a OR 7 IN (VALUES", "(1)", "(7)", ")"),
+        ("DELETE FROM t WHERE a OR 7 IN (", "$1", "$2", ")"),
+        ("DELETE FROM t WHERE a OR (b, c) NOT IN (", "(1, 'a')", "(2, 'b')", ")"),
+    ];
+    for (start, usual, odd, end) in cases {
+        for dialect in DIALECTS {
+            let [short, long] = [1, 5000].map(|count| {
+                let run = format!("{usual}, ").repeat(count);
+                broken(&wall, &format!("{start} {run}{odd}, {usual}{end}"), dialect)
+            });
+            assert_eq!(short, long, "{dialect:?} {start} {odd}");
+        }
+    }
+}
+
+#[test]
+fn a_statement_of_too_many_tokens_is_refused_unless_max_length_is_raised() {
+    let (strict, roomy) = (wall(json!({})), wall(json!({ "max_length": "32 MiB" })));
+    let sum = format!("SELECT {}1", "1+".repeat(1 << 19));
+    let message = strict.check(&sum, Syntax::new(Dialect::Postgres), None)[0].to_string();
+    assert!(message.contains("1048576 tokens") && message.contains("max_length"), "{message}");
+    assert_eq!(broken(&roomy, &sum, Dialect::Postgres), []);
 }

@@ -1,9 +1,9 @@
 //! Judging `CREATE`, `ALTER`, `DROP` and the commands that look after tables.
 
-use super::calls::last_part;
 use super::references::Access;
-use super::scan::{Place, Seen, Until};
+use super::scan::{Seen, Until};
 use super::{Facts, Kind, Reader};
+use crate::sql::calls::{Place, last_part};
 use crate::sql::split::{object_kind, pass_statement};
 use crate::sql::token::Tokens;
 use crate::sql::window::Walk;

@@ -1,11 +1,10 @@
 //! One pass over a text, which finds its kind, its effects and the objects that it names.
 //!
 //! A [`Reader`] moves through the tokens once. `statement` judges each statement by its verb, with
-//! `settings` for `SET` and `definition` for DDL. `scan` reads queries and expressions: there `calls`
-//! tells a function call from its look-alikes, and `tables` finds the tables. `routine` passes over
-//! the control flow around the statements of a routine's body.
+//! `settings` for `SET` and `definition` for DDL. `scan` reads queries and expressions, in which
+//! `tables` finds the tables. `routine` passes over the control flow around the statements of a
+//! routine's body.
 
-mod calls;
 mod clock;
 mod definition;
 mod effects;
@@ -26,7 +25,7 @@ use self::effects::Facts;
 use self::references::References;
 use self::routine::Routine;
 use super::window::{Walk, Window};
-use super::{Dialect, Lexer, Syntax, Token, TokenKind};
+use super::{Command, Dialect, Lexer, Syntax, Token, TokenKind};
 
 /// What a statement is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,6 +64,11 @@ pub enum Kind {
 pub struct Analysis {
     syntax: Syntax,
     kind: Kind,
+    command: Command,
+    /// A place in `references`.
+    target: Option<usize>,
+    /// How much of the text is safe to show, if its quoting may be broken.
+    safe_length: Option<usize>,
     effects: Effects,
     own_effects: Effects,
     calls_procedure: bool,
@@ -93,6 +97,25 @@ impl Analysis {
         self.kind
     }
 
+    /// The first word of the first statement, after any opening parentheses.
+    #[inline]
+    pub fn command(&self) -> Command {
+        self.command
+    }
+
+    /// The first table that the first statement names outside parentheses, or the procedure that it calls.
+    pub fn target(&self) -> Option<&Reference> {
+        self.references.get(self.target?)
+    }
+
+    /// Whether a quote is never closed, or a string stands against a name or a number, as in
+    /// `'O'Brien'`. Values may then read as names, so the shape and the references end at the first
+    /// string.
+    #[inline]
+    pub fn may_have_broken_quoting(&self) -> bool {
+        self.safe_length.is_some()
+    }
+
     /// The effects, presuming the worst of procedures and of functions that are not built in.
     #[inline]
     pub fn effects(&self) -> &Effects {
@@ -117,7 +140,7 @@ impl Analysis {
     /// The shape of `text`, which must be the text that was analysed. Only filters and errors need
     /// it, so it is written on first use.
     pub(crate) fn shape(&self, text: &str) -> &str {
-        self.shape.get_or_init(|| super::shape(text, self.syntax).into())
+        self.shape.get_or_init(|| super::shape::write(text, self.syntax, self.safe_length).into())
     }
 
     /// The effects, presuming that the listed functions leave the session as it was.
@@ -161,12 +184,18 @@ impl Analysis {
                 found.effects.add_anything();
             }
         }
+        if let Some(length) = found.safe_length {
+            references.forget_from(length);
+        }
         if references.is_incomplete() {
             found.effects.add_unseen_code();
         }
         let mut analysis = Self {
             syntax,
             kind: found.kind,
+            command: found.command,
+            target: found.target,
+            safe_length: found.safe_length,
             effects: found.effects,
             own_effects: found.effects,
             calls_procedure: found.calls_procedure,
@@ -212,6 +241,9 @@ fn has_more_readings<'a>(both_readings: impl Iterator<Item = Token<'a>>) -> bool
 /// What one reading of a text has found, its references aside.
 struct Found {
     kind: Kind,
+    command: Command,
+    target: Option<usize>,
+    safe_length: Option<usize>,
     effects: Effects,
     calls_procedure: bool,
 }
@@ -224,6 +256,7 @@ struct Reader<'a, 'r> {
     /// The effects so far, presuming that the user's functions and procedures do nothing.
     effects: Effects,
     kind: Kind,
+    target: Option<usize>,
     calls_procedure: bool,
     /// MySQL's `autocommit`, as the text has set it.
     autocommit: bool,
@@ -240,17 +273,31 @@ impl<'a, 'r> Reader<'a, 'r> {
     ) -> Self {
         Self {
             routine: parameters.map(|parameters| Routine::new(lexer.clone(), parameters)),
-            window: Window::new(lexer),
+            // The server has accepted a routine's body, so its quoting is sound.
+            window: if parameters.is_some() {
+                Window::new(lexer)
+            } else {
+                Window::checking_quotes(lexer)
+            },
             syntax,
             references,
             effects: Effects::NONE,
             kind: Kind::Other,
+            target: None,
             calls_procedure: false,
             autocommit: true,
         }
     }
 
     fn read(mut self) -> Found {
+        let leads =
+            |token: &&Token<'_>| matches!(token.kind, TokenKind::Semicolon | TokenKind::OpenParen);
+        let command = self
+            .window
+            .rest()
+            .iter()
+            .find(|token| !leads(token))
+            .map_or(Command::Other, Command::of);
         while let Some(token) = self.window.rest().first() {
             if token.kind == TokenKind::Semicolon {
                 self.window.advance(1);
@@ -264,7 +311,14 @@ impl<'a, 'r> Reader<'a, 'r> {
         if self.routine.as_ref().is_some_and(Routine::was_misread) {
             self.effects.add_anything();
         }
-        Found { kind: self.kind, effects: self.effects, calls_procedure: self.calls_procedure }
+        Found {
+            kind: self.kind,
+            command,
+            target: self.target,
+            safe_length: self.window.safe_length(),
+            effects: self.effects,
+            calls_procedure: self.calls_procedure,
+        }
     }
 
     /// Passes what is left of a statement, and counts it.

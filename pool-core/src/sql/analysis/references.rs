@@ -5,8 +5,9 @@ use std::hash::BuildHasher;
 use std::ops::BitOr;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
-use super::calls::schema_of;
+use crate::sql::calls::schema_of;
 use crate::sql::token::Tokens;
 use crate::sql::{Dialect, Token, TokenKind};
 
@@ -104,6 +105,8 @@ const SEARCHED: usize = 16;
 pub(super) struct References {
     dialect: Dialect,
     list: Vec<Reference>,
+    /// Where in the text each is first named.
+    offsets: SmallVec<[usize; 8]>,
     /// The places in `list` past [`SEARCHED`], by hash.
     places: HashMap<u64, usize>,
     is_incomplete: bool,
@@ -115,6 +118,7 @@ impl References {
         Self {
             dialect,
             list: Vec::new(),
+            offsets: SmallVec::new(),
             places: HashMap::default(),
             is_incomplete: false,
             uses_defaults: false,
@@ -142,12 +146,12 @@ impl References {
         built_in: bool,
     ) -> Option<usize> {
         let schema = schema_of(tokens, name).and_then(|schema| self.resolve(schema));
-        let name = self.resolve(tokens.at(name))?;
-        self.add(kind, schema.as_deref(), &name, built_in)
+        let token = tokens.at(name);
+        self.add(kind, schema.as_deref(), &self.resolve(token)?, built_in, token.offset)
     }
 
-    pub(super) fn add_operator(&mut self, symbol: &str) {
-        self.add(ObjectKind::Operator, None, cut(symbol, 63), true);
+    pub(super) fn add_operator(&mut self, symbol: &str, offset: usize) {
+        self.add(ObjectKind::Operator, None, cut(symbol, 63), true, offset);
     }
 
     pub(super) fn add_access(&mut self, place: Option<usize>, access: Access) {
@@ -159,6 +163,14 @@ impl References {
     /// Notes the word `DEFAULT`, by which an `UPDATE` runs what otherwise only an `INSERT` does.
     pub(super) fn note_default(&mut self) {
         self.uses_defaults = true;
+    }
+
+    /// Drops what is first named from `offset` on. Nothing may be added afterwards.
+    pub(super) fn forget_from(&mut self, offset: usize) {
+        if let Some(first) = self.offsets.iter().position(|&own| own >= offset) {
+            self.list.truncate(first);
+            self.is_incomplete = true;
+        }
     }
 
     pub(super) fn is_incomplete(&self) -> bool {
@@ -194,6 +206,7 @@ impl References {
         schema: Option<&str>,
         name: &str,
         built_in: bool,
+        offset: usize,
     ) -> Option<usize> {
         let key = (kind, built_in, name, schema);
         let is_same = |known: &Reference| {
@@ -215,6 +228,7 @@ impl References {
             };
         }
         let access = if kind == ObjectKind::Table { Access(0) } else { Access::READ };
+        self.offsets.push(offset);
         self.list.push(Reference {
             kind,
             schema: schema.map(Box::from),

@@ -2,9 +2,10 @@
 //!
 //! Every branch counts as taken, so blocks are followed only as far as the scope of variables needs.
 
-use super::scan::{Place, Until};
+use super::scan::Until;
 use super::{Kind, Reader};
 use crate::sql::Dialect::{MySql, Postgres};
+use crate::sql::calls::Place;
 use crate::sql::split::pass_handler;
 use crate::sql::window::Walk;
 use crate::sql::words::Class;

@@ -2,36 +2,16 @@
 
 use smallvec::SmallVec;
 
-use super::calls::{Clause, Site, built_in, last_part, schema_of};
 use super::definition::names_temporary_schema;
 use super::references::{Access, ObjectKind};
 use super::tables::Tables;
 use super::{Facts, Kind, Reader, settings};
+use crate::sql::calls::{Calls, Clause, Place, built_in, last_part, schema_of};
 use crate::sql::split::OpenCases;
 use crate::sql::token::Tokens;
-use crate::sql::window::Walk;
+use crate::sql::window::{DEEPEST, Walk};
 use crate::sql::words::Class;
 use crate::sql::{Dialect, Token, TokenKind};
-
-/// Parentheses are followed to this depth, which is also the most that PostgreSQL's parser takes.
-const DEEPEST: usize = 10_000;
-
-/// What the tokens are part of.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
-    /// A query or a write, from its verb on.
-    Query,
-    /// An expression, whose very first token can be a function's name.
-    Expression,
-    /// `CREATE INDEX`, from the word `INDEX` on.
-    Index,
-    /// Other `CREATE` statements, from the kind of object on.
-    Definition,
-    /// `ALTER` statements, likewise.
-    Alteration,
-    /// PostgreSQL's `COPY`.
-    Copy,
-}
 
 /// Where a scan ends, if that is before the statement does.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,21 +23,11 @@ pub(super) enum Until {
     Word(&'static str),
 }
 
-/// What is known within one pair of parentheses.
-#[derive(Clone, Copy)]
-pub(super) struct Level {
-    clause: Clause,
-    pub(super) tables: Tables,
-}
-
 /// The state of a scan.
 pub(super) struct Scan {
-    pub(super) place: Place,
-    /// The offset of its first token.
-    pub(super) start: usize,
-    pub(super) level: Level,
-    outer: SmallVec<[Level; 4]>,
-    prefix_end: Option<usize>,
+    pub(super) calls: Calls,
+    pub(super) tables: Tables,
+    outer: SmallVec<[Tables; 4]>,
     /// Among the variables after MySQL's `INTO`.
     in_into: bool,
     seen: Seen,
@@ -87,17 +57,6 @@ impl Scan {
     pub(super) fn is_outermost(&self) -> bool {
         self.outer.is_empty()
     }
-
-    fn site<'t, 'a>(&self, tokens: &'t [Token<'a>], dialect: Dialect) -> Site<'t, 'a> {
-        Site {
-            tokens,
-            dialect,
-            place: self.place,
-            clause: self.level.clause,
-            start: self.start,
-            prefix_end: self.prefix_end,
-        }
-    }
 }
 
 impl Reader<'_, '_> {
@@ -124,11 +83,9 @@ impl Reader<'_, '_> {
     /// Reads on from the current token, and notes references and the effects of built-in functions.
     pub(super) fn scan(&mut self, place: Place, until: Until) -> Seen {
         let mut scan = Scan {
-            place,
-            start: self.window.peek(0).offset,
-            level: Level { clause: Clause::Other, tables: Tables::default() },
+            calls: Calls::new(self.syntax.dialect, place, self.window.peek(0).offset),
+            tables: Tables::default(),
             outer: SmallVec::new(),
-            prefix_end: None,
             in_into: false,
             seen: Seen::default(),
         };
@@ -144,27 +101,28 @@ impl Reader<'_, '_> {
                     cases.is_outside(tokens.before(index, 1), token) && token.is_word(word)
                 }
             };
+            if stops || token.kind == TokenKind::Semicolon {
+                break;
+            }
+            let is_call = scan.calls.note(tokens, index);
             match token.kind {
-                _ if stops => break,
-                TokenKind::Semicolon => break,
                 TokenKind::OpenParen if scan.outer.len() == DEEPEST => {
                     self.effects.add_unseen_code();
                     self.pass_until(|_| false);
                     break;
                 }
-                TokenKind::OpenParen => self.open(&mut scan),
-                TokenKind::CloseParen => {
-                    if scan.level.clause == Clause::Prefix {
-                        scan.prefix_end = Some(token.offset);
-                    }
-                    scan.level = scan.outer.pop().unwrap_or(scan.level);
-                }
-                TokenKind::Comma => scan.level.tables.comma(),
+                TokenKind::OpenParen => self.open(is_call, &mut scan),
+                TokenKind::CloseParen => scan.tables = scan.outer.pop().unwrap_or(scan.tables),
+                TokenKind::Comma => scan.tables.comma(),
                 kind => {
-                    scan.level.tables.name(tokens, index, self.syntax.dialect, self.references);
+                    let table =
+                        scan.tables.name(tokens, index, self.syntax.dialect, self.references);
+                    if table.is_some() && scan.is_outermost() && self.effects.statements == 0 {
+                        self.target = self.target.or(table);
+                    }
                     match kind {
                         TokenKind::Word | TokenKind::QuotedName => self.identifier(&mut scan),
-                        TokenKind::String => self.string(scan.start),
+                        TokenKind::String => self.string(scan.calls.start),
                         TokenKind::Operator if self.is_postgres() => self.operator(),
                         TokenKind::UserVariable => self.user_variable(&mut scan),
                         TokenKind::SystemVariable => {
@@ -179,19 +137,15 @@ impl Reader<'_, '_> {
         scan.seen
     }
 
-    fn open(&mut self, scan: &mut Scan) {
+    fn open(&mut self, is_call: bool, scan: &mut Scan) {
         let (tokens, index) = self.window.view();
-        let site = scan.site(tokens, self.syntax.dialect);
         let previous = tokens.before(index, 1);
+        let inner = scan.tables.open(previous);
+        scan.outer.push(std::mem::replace(&mut scan.tables, inner));
         // MySQL allows a stored function only in a definition's query, not in defaults, checks or keys.
-        let can_call = self.is_postgres() || matches!(scan.place, Place::Query | Place::Expression);
-        let is_call = can_call && site.is_call(index.wrapping_sub(1), scan.is_outermost());
-        let inner = Level {
-            clause: site.clause_opened_at(index),
-            tables: scan.level.tables.open(previous),
-        };
-        scan.outer.push(std::mem::replace(&mut scan.level, inner));
-        if is_call {
+        if is_call
+            && (self.is_postgres() || matches!(scan.calls.place, Place::Query | Place::Expression))
+        {
             let class = built_in(tokens, index - 1, self.syntax.dialect);
             let is_built_in = class.is(Class::FUNCTION);
             if self.is_postgres() || !is_built_in {
@@ -235,7 +189,7 @@ impl Reader<'_, '_> {
             (&tokens[index], tokens.before(index, 1), tokens.at(index + 1));
         let postgres = self.is_postgres();
         scan.in_into &= previous.kind == TokenKind::Comma || previous.is_word("into");
-        if postgres && scan.place != Place::Query {
+        if postgres && scan.calls.place != Place::Query {
             scan.seen.temporary_schema |= names_temporary_schema(token);
         }
         if !postgres && token.text.len() >= 14 {
@@ -249,9 +203,6 @@ impl Reader<'_, '_> {
         } else if token.kind == TokenKind::Word {
             let mut buffer = [0; 16];
             let word = token.keyword(&mut buffer);
-            if scan.level.clause != Clause::Other || matches!(word, b"with" | b"group") {
-                scan.level.clause = scan.site(tokens, self.syntax.dialect).clause_after(index);
-            }
             scan.table_keyword(word, tokens, index, self.syntax.dialect, self.references);
             self.keyword(word, scan);
         } else if next.is_word("uescape") {
@@ -265,6 +216,10 @@ impl Reader<'_, '_> {
     fn field(&mut self, scan: &mut Scan) {
         let (tokens, index) = self.window.view();
         let token = tokens[index];
+        // Most are columns, and no function of note has so short a name.
+        if token.text.len() < "nextval".len() && schema_of(tokens, index).is_some() {
+            return;
+        }
         let class =
             token.name().map(|name| Class::of(&name, self.syntax.dialect)).unwrap_or_default();
         if !self.is_postgres() {
@@ -297,7 +252,7 @@ impl Reader<'_, '_> {
                     next.is_any_word(&["temp", "temporary", "local", "global"])
                         || names_temporary_schema(name),
                 );
-                scan.level.tables.expect(Access::DEFINE);
+                scan.tables.expect(Access::DEFINE);
             }
             b"into" if !postgres => {
                 seen.writes |= next.is_any_word(&["outfile", "dumpfile"]);
@@ -322,16 +277,18 @@ impl Reader<'_, '_> {
             b"select" | b"values"
                 if !postgres
                     && !next.is_any_word(&["less", "in"])
-                    && scan.place != Place::Expression =>
+                    && scan.calls.place != Place::Expression =>
             {
-                scan.place = Place::Query;
+                scan.calls.place = Place::Query;
             }
             b"commit" => seen.on_commit_drop |= previous.is_word("on") && next.is_word("drop"),
             b"stdout" => seen.to_stdout |= previous.is_word("to"),
-            b"execute" if postgres && scan.place == Place::Definition && previous.is_word("as") => {
+            b"execute"
+                if postgres && scan.calls.place == Place::Definition && previous.is_word("as") =>
+            {
                 self.effects.add_unseen_code()
             }
-            b"as" if scan.level.clause == Clause::Cast => self.note_type(index + 1),
+            b"as" if scan.calls.clause == Clause::Cast => self.note_type(index + 1),
             _ if postgres => {
                 // These words stand for operators, which a user can overload.
                 let symbols: &[&str] = match word {
@@ -342,7 +299,8 @@ impl Reader<'_, '_> {
                     b"in" if previous.is_word("not") => &["<>"],
                     _ => &[],
                 };
-                symbols.iter().for_each(|symbol| self.references.add_operator(symbol));
+                let offset = tokens[index].offset;
+                symbols.iter().for_each(|symbol| self.references.add_operator(symbol, offset));
             }
             _ => {}
         }
@@ -384,8 +342,8 @@ impl Reader<'_, '_> {
                 || previous.is_any_word(&["select", "returning"]) => {}
             "*" if previous.kind == TokenKind::Dot
                 && !tokens.before(index, 4).is_word("operator") => {}
-            "!=" => self.references.add_operator("<>"),
-            symbol => self.references.add_operator(symbol),
+            "!=" => self.references.add_operator("<>", tokens[index].offset),
+            symbol => self.references.add_operator(symbol, tokens[index].offset),
         }
     }
 

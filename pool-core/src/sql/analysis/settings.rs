@@ -1,8 +1,9 @@
 //! Judging `SET` and its kin. A setting that is not listed as harmless may change how a prepared
 //! statement behaves.
 
-use super::scan::{Place, Until};
+use super::scan::Until;
 use super::{Effects, Facts, Kind, Reader};
+use crate::sql::calls::Place;
 use crate::sql::token::Tokens;
 use crate::sql::window::Walk;
 use crate::sql::{Token, TokenKind};

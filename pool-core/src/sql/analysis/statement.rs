@@ -1,14 +1,15 @@
 //! Judging one statement by its verb. A verb that is not listed may do anything.
 
-use super::calls::last_part;
 use super::references::{Access, ObjectKind};
-use super::scan::{Place, Until};
+use super::scan::Until;
 use super::{Control, Facts, Kind, Reader};
+use crate::sql::Command::*;
 use crate::sql::Dialect::{MySql, Postgres};
+use crate::sql::calls::{Place, last_part};
 use crate::sql::split::is_mysql_compound;
 use crate::sql::token::Tokens;
 use crate::sql::window::Walk;
-use crate::sql::{Token, TokenKind};
+use crate::sql::{Command, Token, TokenKind};
 
 impl Reader<'_, '_> {
     /// Reads the statement that starts here, as far as anything in it can run.
@@ -19,15 +20,13 @@ impl Reader<'_, '_> {
     /// The same, but reads nothing if the verb is not known.
     pub(super) fn known_statement(&mut self) -> Option<Facts> {
         let (first, second) = (self.window.peek(0), self.window.peek(1));
-        Some(match (self.syntax.dialect, first.keyword(&mut [0; 16])) {
-            (_, b"explain") | (MySql, b"describe" | b"desc") => self.explain(),
-            (MySql, b"analyze") if second.is_word("format") || is_explainable(&second) => {
+        Some(match (self.syntax.dialect, Command::of(&first)) {
+            (_, Explain) | (MySql, Describe) => self.explain(),
+            (MySql, Analyze) if second.is_word("format") || is_explainable(&second) => {
                 self.explain()
             }
             // MariaDB's settings for one statement.
-            (MySql, b"set")
-                if second.is_word("statement") && self.window.peek(2).is_identifier() =>
-            {
+            (MySql, Set) if second.is_word("statement") && self.window.peek(2).is_identifier() => {
                 let settings = self.scan(Place::Query, Until::Word("for"));
                 self.window.advance(usize::from(!self.window.is_at_stop()));
                 let facts = self.plain().unwrap_or_else(|| self.anything(Kind::Other));
@@ -46,69 +45,69 @@ impl Reader<'_, '_> {
     fn plain(&mut self) -> Option<Facts> {
         let (first, second) = (self.window.peek(0), self.window.peek(1));
         let mysql = !self.is_postgres();
-        Some(match (self.syntax.dialect, first.keyword(&mut [0; 16])) {
-            (_, b"select" | b"with" | b"values" | b"table") => self.query(Place::Query, Until::End),
+        Some(match (self.syntax.dialect, Command::of(&first)) {
+            (_, Select | With | Values | Table) => self.query(Place::Query, Until::End),
             _ if first.kind == TokenKind::OpenParen => self.query(Place::Query, Until::End),
-            (_, b"insert" | b"update" | b"delete") | (Postgres, b"merge") | (MySql, b"replace") => {
+            (_, Insert | Update | Delete) | (Postgres, Merge) | (MySql, Replace) => {
                 self.scan(Place::Query, Until::End);
                 Facts::write(Kind::Write)
             }
-            (_, b"show") => {
+            (_, Show) => {
                 let only_session = mysql && second.is_any_word(&["warnings", "errors", "count"]);
                 self.effects.reads_leftovers |= only_session;
                 self.effects.reads_variables |= mysql && second.is_word("user_variables");
                 self.pass_until(|rest| rest[0].is_word("where"));
                 Facts { only_session, ..self.query(Place::Query, Until::End) }
             }
-            (MySql, b"get") => {
+            (MySql, Get) => {
                 self.effects.reads_leftovers = true;
                 self.assigning_variables();
                 Facts::state(Kind::Other)
             }
 
-            (_, b"begin") => self.begin(),
-            (_, b"start") if second.is_word("transaction") => self.begin(),
-            (Postgres, b"commit" | b"rollback") if second.is_word("prepared") => {
+            (_, Begin) => self.begin(),
+            (_, Start) if second.is_word("transaction") => self.begin(),
+            (Postgres, Commit | Rollback) if second.is_word("prepared") => {
                 Facts::write(Kind::Control)
             }
-            (_, b"commit") | (Postgres, b"end") => self.end(Control::Commit),
-            (_, b"rollback") if self.has_phrase(&["to"]) => self.control(Control::RollbackTo, None),
-            (_, b"rollback") | (Postgres, b"abort") => self.end(Control::Rollback),
-            (_, b"savepoint") => self.control(Control::Savepoint, None),
-            (_, b"release") => self.control(Control::Release, None),
-            (Postgres, b"prepare") if self.window.head().at(2).kind == TokenKind::String => {
+            (_, Commit) | (Postgres, End) => self.end(Control::Commit),
+            (_, Rollback) if self.has_phrase(&["to"]) => self.control(Control::RollbackTo, None),
+            (_, Rollback) | (Postgres, Abort) => self.end(Control::Rollback),
+            (_, Savepoint) => self.control(Control::Savepoint, None),
+            (_, Release) => self.control(Control::Release, None),
+            (Postgres, Prepare) if self.window.head().at(2).kind == TokenKind::String => {
                 self.control(Control::Commit, Some(false))
             }
-            (MySql, b"xa") => self.xa(&second),
+            (MySql, Xa) => self.xa(&second),
 
-            (Postgres, b"set" | b"reset") => self.postgres_set(),
-            (MySql, b"set") => self.mysql_set(),
-            (Postgres, b"discard") | (MySql, b"use") => {
+            (Postgres, Set | Reset) => self.postgres_set(),
+            (MySql, Set) => self.mysql_set(),
+            (Postgres, Discard) | (MySql, Use) => {
                 self.effects.drops_prepared |= !mysql && second.is_word("all");
                 self.effects.changes_parsing = true;
                 self.session_state(Kind::Set)
             }
-            (_, b"deallocate") => {
+            (_, Deallocate) => {
                 self.effects.drops_prepared |= !mysql && self.has_phrase(&["all"]);
                 self.session_state(Kind::Other)
             }
-            (MySql, b"drop") if second.is_word("prepare") => self.session_state(Kind::Other),
-            (_, b"prepare") => {
+            (MySql, Drop) if second.is_word("prepare") => self.session_state(Kind::Other),
+            (_, Prepare) => {
                 self.effects.is_opaque |= self.routine.is_some();
                 self.effects.reads_variables |= self.window.peek(3).kind == TokenKind::UserVariable;
                 self.session_state(Kind::Other)
             }
-            (Postgres, b"listen" | b"unlisten") => self.session_state(Kind::Other),
-            (Postgres, b"load") => {
+            (Postgres, Listen | Unlisten) => self.session_state(Kind::Other),
+            (Postgres, Load) => {
                 self.effects.outlasts_reset = true;
                 self.session_state(Kind::Other)
             }
-            (Postgres, b"lock" | b"close") => Facts::state(Kind::Other),
-            (MySql, b"lock" | b"unlock") => {
+            (Postgres, Lock | Close) => Facts::state(Kind::Other),
+            (MySql, Lock | Unlock) => {
                 self.effects.may_commit = true;
                 self.session_state(Kind::Other)
             }
-            (Postgres, b"declare") => {
+            (Postgres, Declare) => {
                 self.effects.dirties_session |= self.has_phrase(&["with", "hold"]);
                 Facts {
                     kind: Kind::Other,
@@ -117,22 +116,22 @@ impl Reader<'_, '_> {
                 }
             }
             // The cursor's query runs now, and may call anything.
-            (Postgres, b"fetch" | b"move") => Facts { writes: true, ..Facts::state(Kind::Query) },
-            (MySql, b"handler") => {
+            (Postgres, Fetch | Move) => Facts { writes: true, ..Facts::state(Kind::Query) },
+            (MySql, Handler) => {
                 self.effects.dirties_session = true;
                 Facts { only_session: true, ..self.query(Place::Query, Until::End) }
             }
 
-            (_, b"call") => self.call(),
-            (MySql, b"do") => {
+            (_, Call) => self.call(),
+            (MySql, Do) => {
                 self.effects.dirties_session |= self.routine.is_none();
                 Facts { kind: Kind::Call, ..self.query(Place::Query, Until::End) }
             }
-            (Postgres, b"do") | (MySql, b"execute") => {
+            (Postgres, Do) | (MySql, Execute) => {
                 self.scan(Place::Query, Until::End);
                 self.anything(Kind::Call)
             }
-            (Postgres, b"execute") => {
+            (Postgres, Execute) => {
                 // It cannot end the transaction, even in a routine.
                 self.effects.add_unseen_code();
                 self.effects.changes_parsing = true;
@@ -140,7 +139,7 @@ impl Reader<'_, '_> {
                 Facts::write(Kind::Call)
             }
 
-            (Postgres, b"copy") => {
+            (Postgres, Copy) => {
                 let seen = self.scan(Place::Copy, Until::End);
                 let changes_rows = seen.changes_rows || seen.from_outside;
                 let kind = if changes_rows { Kind::Write } else { Kind::Query };
@@ -149,35 +148,31 @@ impl Reader<'_, '_> {
                     ..Facts::read(kind)
                 }
             }
-            (MySql, b"load") if second.is_any_word(&["data", "xml"]) => {
+            (MySql, Load) if second.is_any_word(&["data", "xml"]) => {
                 self.assigning_variables();
                 Facts::write(Kind::Write)
             }
-            (_, b"create" | b"alter" | b"drop") => self.definition(),
-            (_, b"truncate") => self.upkeep(Kind::Ddl, Some(Access::DELETE)),
-            (_, b"grant" | b"revoke")
-            | (Postgres, b"reassign" | b"security" | b"import")
-            | (MySql, b"rename") => {
+            (_, Create | Alter | Drop) => self.definition(),
+            (_, Truncate) => self.upkeep(Kind::Ddl, Some(Access::DELETE)),
+            (_, Grant | Revoke) | (Postgres, Reassign | Security | Import) | (MySql, Rename) => {
                 self.effects.changes_schema = true;
                 self.upkeep(
                     Kind::Ddl,
                     second.is_any_word(&["table", "tables"]).then_some(Access::DEFINE),
                 )
             }
-            (Postgres, b"comment") => self.upkeep(Kind::Ddl, None),
-            (Postgres, b"checkpoint" | b"notify") => self.upkeep(Kind::Other, None),
-            (_, b"analyze")
-            | (Postgres, b"analyse" | b"vacuum" | b"reindex" | b"cluster" | b"refresh")
-            | (MySql, b"optimize" | b"repair" | b"check") => {
-                self.upkeep(Kind::Other, Some(Access::DEFINE))
-            }
-            (MySql, b"checksum" | b"help") => Facts::read(Kind::Query),
-            (MySql, b"kill") => {
+            (Postgres, Comment) => self.upkeep(Kind::Ddl, None),
+            (Postgres, Checkpoint | Notify) => self.upkeep(Kind::Other, None),
+            (_, Analyze)
+            | (Postgres, Vacuum | Reindex | Cluster | Refresh)
+            | (MySql, Optimize | Repair | Check) => self.upkeep(Kind::Other, Some(Access::DEFINE)),
+            (MySql, Checksum | Help) => Facts::read(Kind::Query),
+            (MySql, Kill) => {
                 self.window.advance(1 + usize::from(second.is_any_word(&["query", "connection"])));
                 self.scan(Place::Expression, Until::End);
                 Facts::write(Kind::Other)
             }
-            (MySql, b"flush") => {
+            (MySql, Flush) => {
                 self.effects.dirties_session = true;
                 self.effects.may_commit = true;
                 let only_session =
@@ -223,7 +218,11 @@ impl Reader<'_, '_> {
         self.calls_procedure = true;
         let tokens = self.window.rest();
         let name = last_part(tokens, 1);
-        if self.references.add_named(ObjectKind::Function, tokens, name, false).is_none()
+        let procedure = self.references.add_named(ObjectKind::Function, tokens, name, false);
+        if self.effects.statements == 0 {
+            self.target = procedure;
+        }
+        if procedure.is_none()
             || tokens.at(2).is_word("uescape")
             || tokens.at(name + 1).is_word("uescape")
         {
@@ -297,8 +296,20 @@ impl Reader<'_, '_> {
 }
 
 fn is_explainable(token: &Token<'_>) -> bool {
-    token.is_any_word(&[
-        "select", "with", "values", "table", "insert", "update", "delete", "replace", "merge",
-        "create", "execute", "declare", "refresh",
-    ])
+    matches!(
+        Command::of(token),
+        Select
+            | With
+            | Values
+            | Table
+            | Insert
+            | Update
+            | Delete
+            | Replace
+            | Merge
+            | Create
+            | Execute
+            | Declare
+            | Refresh
+    )
 }

@@ -3,9 +3,9 @@
 //! A name taken for a table by mistake does no harm, but a missed table does. So only reserved words
 //! end a list of tables, and a word that was taken for a table still counts as a keyword.
 
-use super::calls::last_part;
 use super::references::{Access, References};
-use super::scan::{Place, Scan};
+use super::scan::Scan;
+use crate::sql::calls::{Place, last_part};
 use crate::sql::token::Tokens;
 use crate::sql::words::Class;
 use crate::sql::{Dialect, Token, TokenKind};
@@ -49,6 +49,7 @@ impl Tables {
     }
 
     /// Takes in a token that is no parenthesis or comma, in case a table's name starts with it.
+    /// If so, gives the table's place among the references.
     #[inline]
     pub(super) fn name(
         &mut self,
@@ -56,23 +57,23 @@ impl Tables {
         index: usize,
         dialect: Dialect,
         references: &mut References,
-    ) {
+    ) -> Option<usize> {
         #[rustfmt::skip]
         const MODIFIERS: &[&str] = &[
             "only", "lateral", "table", "into", "ignore", "low_priority", "high_priority", "delayed",
             "not", "temp", "temporary", "unlogged", "local", "global", "binary",
         ];
-        let Some(access) = self.expected else { return };
+        let access = self.expected?;
         let (token, next) = (&tokens[index], tokens.at(index + 1));
         // ODBC's `{OJ a LEFT JOIN b ..}`, and MariaDB's `.table`.
         if token.text == "{" || token.kind == TokenKind::Dot || tokens.before(index, 1).text == "{"
         {
-            return;
+            return None;
         }
         if token.is_word("if") && next.is_any_word(&["not", "exists"])
             || token.is_word("exists") && tokens.before(index, 1).is_any_word(&["if", "not"])
         {
-            return;
+            return None;
         }
         let is_reserved = Class::of_token(token, dialect).is(Class::RESERVED)
             && next.kind != TokenKind::Dot
@@ -91,7 +92,9 @@ impl Tables {
             if access != Access::READ && !access.intersects(Access::DEFINE) {
                 self.target = place;
             }
+            return place;
         }
+        None
     }
 }
 
@@ -108,14 +111,16 @@ impl Scan {
         let (previous, next) = (tokens.before(index, 1), tokens.at(index + 1));
         let mysql = dialect == Dialect::MySql;
         let outermost = self.is_outermost();
-        let is_first = tokens[index].offset == self.start && self.place != Place::Expression;
-        let defines = matches!(self.place, Place::Definition | Place::Alteration | Place::Index);
-        let tables = &mut self.level.tables;
+        let is_first =
+            tokens[index].offset == self.calls.start && self.calls.place != Place::Expression;
+        let defines =
+            matches!(self.calls.place, Place::Definition | Place::Alteration | Place::Index);
+        let tables = &mut self.tables;
         match word {
             b"copy" if is_first && next.kind != TokenKind::OpenParen => {
                 tables.expect(Access::from_bits(0))
             }
-            b"from" | b"to" if self.place == Place::Copy && outermost => {
+            b"from" | b"to" if self.calls.place == Place::Copy && outermost => {
                 let access = if word == b"to" { Access::READ } else { Access::INSERT };
                 references.add_access(tables.target.take(), access);
             }
@@ -171,7 +176,7 @@ impl Scan {
             b"table" | b"view" if defines && is_first => {
                 tables.expect(Access::DEFINE);
             }
-            b"on" if self.place == Place::Index && outermost => tables.expect(Access::DEFINE),
+            b"on" if self.calls.place == Place::Index && outermost => tables.expect(Access::DEFINE),
             b"references" | b"like" | b"inherit" | b"inherits" | b"of" | b"partition"
                 if defines =>
             {

@@ -113,15 +113,25 @@ impl<'a> Lexer<'a> {
     }
 
     /// Collects the tokens that are not [trivia](Token::is_trivia).
-    pub fn significant(self) -> Vec<Token<'a>> {
-        // Room for a typical statement; a huge text may be one literal.
-        let mut tokens = Vec::with_capacity((self.text.len() / 3 + 1).min(256));
-        for token in self {
+    pub fn significant(mut self) -> Vec<Token<'a>> {
+        std::iter::from_fn(|| self.next_significant()).collect()
+    }
+
+    /// The next token that is not trivia.
+    #[inline]
+    pub(super) fn next_significant(&mut self) -> Option<Token<'a>> {
+        loop {
+            // Nearly half of all tokens are spaces, which need not be built to be dropped.
+            self.position = self.skip_class(self.position, SPACE);
+            let token = self.next()?;
             if !token.is_trivia() {
-                tokens.push(token);
+                return Some(token);
             }
         }
-        tokens
+    }
+
+    pub(super) fn syntax(&self) -> Syntax {
+        self.syntax
     }
 
     /// The whole text.

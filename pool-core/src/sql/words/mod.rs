@@ -57,6 +57,11 @@ impl Class {
         self.0 & other.0 != 0
     }
 
+    /// Whether it is a function that the grammar has a keyword for.
+    pub(super) fn is_function_form(self) -> bool {
+        self.is(Self::RESERVED.or(Self::CONSTRUCT)) && self.is(Self::FUNCTION)
+    }
+
     /// The class of `word`, in any case.
     pub(super) fn of(word: &str, dialect: Dialect) -> Self {
         let mut buffer = [0; LONGEST_WORD];
@@ -77,13 +82,6 @@ impl Class {
     pub(super) fn of_token(token: &Token<'_>, dialect: Dialect) -> Self {
         if token.kind == TokenKind::Word { Self::of(token.text, dialect) } else { Self::default() }
     }
-}
-
-/// Whether `word`, unquoted and before a parenthesis, is part of the grammar and no function's name.
-pub fn is_syntax_word(word: &str, dialect: Dialect) -> bool {
-    let class = Class::of(word, dialect);
-    class.is(Class::RESERVED.or(Class::CONSTRUCT).or(Class::LEADING).or(Class::CAPITALS))
-        && !class.is(Class::FUNCTION)
 }
 
 /// Whether `name` is that of a built-in function that writes, such as `nextval`.

@@ -111,7 +111,11 @@ impl<'a> Folder<'_, 'a> {
         let inside = open + 1 + usize::from(is_query)..close;
         if is_query || !is_call(sql, open.wrapping_sub(1)) || sql.kind(open) != TokenKind::OpenParen
         {
-            let mut items = sql.items(inside).map(|item| self.expression(item));
+            // The constants that were left out of a list are not worked out. They go first, so
+            // that no order is read from the others.
+            let lost = sql.has_lost_constants(open).then_some(Value::Constant);
+            let mut items =
+                lost.into_iter().chain(sql.items(inside).map(|item| self.expression(item)));
             let value = match (items.next(), items.next()) {
                 (Some(only), None) if sql.kind(open) == TokenKind::OpenParen => only,
                 (None, _) => Value::List(Vec::new()),

@@ -2,50 +2,48 @@
 
 use std::ops::Range;
 
-use pool_core::sql::{TokenKind, is_syntax_word};
+use pool_core::sql::TokenKind;
 
 use super::Reader;
 use crate::wall::Rule;
-use crate::wall::names::{Name, is_dangerous_function, lower};
+use crate::wall::names::{Name, Strings, is_dangerous_function, lower, reads_its_strings};
 
 impl Reader<'_, '_, '_> {
     /// A name that the parenthesis at `open` follows. `may_be_type` holds among column definitions.
     pub(super) fn call(&mut self, function: &Name<'_>, open: usize, may_be_type: bool) {
-        /// Grammar that the word lists leave out or count among functions.
-        const GRAMMAR: &[&str] =
-            &["cast", "row", "interval", "operator", "varying", "stdin", "stdout", "against", "of"];
+        /// Grammar that the word lists count among functions.
+        const GRAMMAR: &[&str] = &["cast", "row", "interval"];
         let sql = self.sql;
         self.judge.function(function, || {
-            let is_bare = function.schema.is_none() && sql.before(open).kind == TokenKind::Word;
             may_be_type
-                || is_bare
-                    && (sql.before(open).is_any_word(GRAMMAR)
-                        || is_syntax_word(&function.object, sql.syntax.dialect))
+                || !sql.opens_call(open)
+                || function.schema.is_none() && sql.before(open).is_any_word(GRAMMAR)
         });
         let argument = |place| sql.items(open + 1..sql.partner(open)).nth(place).unwrap_or(0..0);
-        match (sql.is_postgres, &*function.object) {
-            (
-                true,
-                "query_to_xml" | "query_to_xmlschema" | "query_to_xml_and_xmlschema" | "ts_stat",
-            )
-            | (true, "crosstab2" | "crosstab3" | "crosstab4")
-            | (false, "execute_prepared_stmt") => self.carry(argument(0), false),
-            (true, "crosstab") => {
+        match (
+            reads_its_strings(&function.object, sql.syntax.dialect),
+            sql.is_postgres,
+            &*function.object,
+        ) {
+            (Some(Strings::Query), ..) => self.carry(argument(0), false),
+            (Some(Strings::Queries), ..) => {
                 self.carry(argument(0), false);
                 let categories = argument(1);
                 if !categories.is_empty() && sql.kind(categories.start) != TokenKind::Number {
                     self.carry(categories, false);
                 }
             }
-            (true, "ts_rewrite") if argument(2).is_empty() => self.carry(argument(1), false),
+            (Some(Strings::SecondQuery), ..) if argument(2).is_empty() => {
+                self.carry(argument(1), false)
+            }
             // These read tables that are named in strings.
-            (true, "table_to_xml" | "table_to_xml_and_xmlschema" | "connectby")
-            | (true, "schema_to_xml" | "schema_to_xml_and_xmlschema")
-            | (true, "database_to_xml" | "database_to_xml_and_xmlschema") => {
+            (_, true, "table_to_xml" | "table_to_xml_and_xmlschema" | "connectby")
+            | (_, true, "schema_to_xml" | "schema_to_xml_and_xmlschema")
+            | (_, true, "database_to_xml" | "database_to_xml_and_xmlschema") => {
                 self.judge.found(Rule::UncheckedSql, function);
             }
-            (true, "pg_show_all_settings") => self.judge.variable(None),
-            (true, "current_setting" | "set_config") => {
+            (_, true, "pg_show_all_settings") => self.judge.variable(None),
+            (Some(Strings::Setting), ..) => {
                 let variable = sql.sole_string(argument(0)).map(lower);
                 self.judge.variable(variable.as_deref());
                 if function.object == "set_config" && variable.as_deref() == Some("search_path") {

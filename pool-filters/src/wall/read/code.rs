@@ -2,39 +2,43 @@
 
 use std::ops::Range;
 
-use pool_core::sql::{TokenKind, body_start};
+use pool_core::sql::TokenKind;
 
 use super::{Carried, Reader};
 use crate::wall::outline::Key;
 use crate::wall::{Rule, Verb};
 
+/// The most strings with SQL that wait to be read.
+const MOST_CARRIED: usize = 65_536;
+
 impl Reader<'_, '_, '_> {
     /// A statement, with its body if it has one.
-    pub(super) fn whole_statement(&mut self, range: Range<usize>) {
-        let sql = self.sql;
-        match body_start(&sql.tokens[range.clone()], sql.syntax.dialect) {
-            None => self.statement(range, false),
-            Some(length) => {
-                let body = range.end.min(range.start + length);
-                if length == 0 {
-                    self.judge.verb(Verb::Call);
-                } else {
-                    self.statement(range.start..body, false);
-                }
-                self.code(body..range.end);
-            }
+    pub(super) fn whole_statement(&mut self) {
+        let end = self.sql.len();
+        let Some(body) = self.sql.body else { return self.statement(0..end, false) };
+        if body == 0 {
+            self.judge.verb(Verb::Call);
+        } else {
+            self.statement(0..body, false);
         }
+        self.code(body..end, false);
     }
 
     /// Reads the simple statements of a body, and the expressions that steer them.
-    pub(super) fn code(&mut self, Range { start: mut at, end }: Range<usize>) {
+    ///
+    /// `is_declaring` and the result say whether the start and the end are among declarations, where a
+    /// variable may be named like a statement: `comment`, `load`.
+    pub(super) fn code(
+        &mut self,
+        Range { start: mut at, end }: Range<usize>,
+        mut is_declaring: bool,
+    ) -> bool {
         #[rustfmt::skip]
         const STRUCTURE: &[&str] = &["begin", "not", "atomic", "declare", "loop", "repeat", "else", "exception"];
         const HEADS: &[&str] =
             &["if", "elsif", "elseif", "case", "when", "while", "for", "foreach"];
         let sql = self.sql;
-        // A variable may be named like a statement: `comment`, `load`.
-        let mut is_declaring = false;
+
         while at < end {
             if sql.kind(at) == TokenKind::Semicolon {
                 at += 1;
@@ -76,6 +80,7 @@ impl Reader<'_, '_, '_> {
                 at = stop + 1;
             }
         }
+        is_declaring
     }
 
     /// Passes a list such as `NOT FOUND, SQLSTATE VALUE '23000', 1062`.
@@ -110,6 +115,9 @@ impl Reader<'_, '_, '_> {
     /// Has the SQL in a string read later. Any other expression could give any SQL.
     pub(super) fn carry(&mut self, range: Range<usize>, is_code: bool) {
         match self.sql.sole_string(range) {
+            Some(_) if self.carried.len() == MOST_CARRIED => {
+                self.judge.found(Rule::UncheckedSql, "too many strings with SQL")
+            }
             Some(text) => self.carried.push(Carried { text: text.into_owned(), is_code }),
             None => self.judge.found(Rule::UncheckedSql, "it is not a plain string"),
         }

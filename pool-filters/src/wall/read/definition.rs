@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pool_core::sql::{TokenKind, object_kind};
+use pool_core::sql::{Command, TokenKind, object_kind};
 
 use super::Reader;
 use crate::wall::names::{Name, is_dangerous_function};
@@ -13,14 +13,16 @@ use crate::wall::{Rule, Verb};
 const BEFORE_NAME: &[&str] = &["if", "not", "exists", "only", "concurrently"];
 
 impl Reader<'_, '_, '_> {
-    /// `word` is `create`, `alter` or `drop`.
-    pub(super) fn definition(&mut self, word: &str, range: Range<usize>) {
+    /// `CREATE`, `ALTER` or `DROP`.
+    pub(super) fn definition(&mut self, command: Command, range: Range<usize>) {
         let (sql, end) = (self.sql, range.end);
-        let kind = range.start + object_kind(&sql.tokens[range.clone()]);
+        // No statement has more modifiers than this.
+        let head: Vec<_> = range.clone().take(32).map(|index| sql.at(index)).collect();
+        let kind = range.start + object_kind(&head);
         let name = sql.skip(kind + 1, BEFORE_NAME);
-        let verb = match word {
-            "create" => Verb::Create,
-            "alter" => Verb::Alter,
+        let verb = match command {
+            Command::Create => Verb::Create,
+            Command::Alter => Verb::Alter,
             _ if sql.is(kind, &["prepare"]) => Verb::Session,
             _ => Verb::Drop,
         };

@@ -11,14 +11,18 @@ mod query;
 mod statement;
 mod write;
 
-use pool_core::sql::{Dialect, Lexer, MySqlVersion, Syntax, TokenKind, split_statements};
+use pool_core::sql::{Analysis, Dialect, Lexer, MySqlVersion, Statements, Syntax, TokenKind};
 
 use super::Rule;
-use super::outline::Outline;
+use super::outline::{Excess, LONGEST_TEXT, Limits, Outline};
 use super::policy::Judge;
 
 /// All readings of a text and of the SQL in its strings come to at most this many times its length.
 const MOST_READINGS: usize = 40;
+
+/// A statement may have one token for each 16 bytes of `max_length`, which is the room that a token
+/// takes, and never fewer than this.
+const MOST_TOKENS: u64 = 1 << 20;
 
 /// SQL that a statement carries in a string.
 struct Carried {
@@ -44,8 +48,8 @@ struct Readings<'r, 'p> {
 }
 
 pub(super) fn text(text: &str, syntax: Syntax, judge: &mut Judge<'_>) {
-    if let Some(longest) = judge.policy.settings.max_length.filter(|&most| text.len() as u64 > most)
-    {
+    let longest = judge.policy.settings.max_length.unwrap_or(u64::MAX).min(LONGEST_TEXT);
+    if text.len() as u64 > longest {
         judge.is_hidden = true;
         return judge.found(Rule::TooLong, format_args!("{longest} bytes"));
     }
@@ -57,6 +61,7 @@ pub(super) fn text(text: &str, syntax: Syntax, judge: &mut Judge<'_>) {
         {
             let other = Syntax { backslash_escapes, ansi_quotes, ..syntax };
             if other != syntax {
+                readings.check_quoting(text, other);
                 readings.read(text, other);
             }
         }
@@ -69,14 +74,20 @@ impl Readings<'_, '_> {
         let mut requoted = self.read_as_each_server(text, syntax, false);
         while let Some(Carried { text, is_code }) = self.carried.pop() {
             self.judge.is_hidden = true;
+            self.check_quoting(&text, syntax);
             requoted |= self.read_as_each_server(&text, syntax, is_code);
         }
         requoted
     }
 
+    fn check_quoting(&mut self, text: &str, syntax: Syntax) {
+        self.judge.hides_names |=
+            text.len() <= self.bytes_left && Analysis::of(text, syntax).may_have_broken_quoting();
+    }
+
     fn read_as_each_server(&mut self, text: &str, syntax: Syntax, is_code: bool) -> bool {
         let lexer = Lexer::new(text, syntax);
-        let mut requoted = self.read_once(lexer.clone(), text.len(), syntax, is_code);
+        let mut requoted = self.read_once(lexer.clone(), text, syntax, is_code);
         let servers = servers_that_differ(text, syntax);
         if servers.len() > MOST_READINGS {
             self.judge.found(Rule::UncheckedSql, "too many conditional comments");
@@ -84,55 +95,61 @@ impl Readings<'_, '_> {
         for server in servers {
             // The shape shows only the first reading.
             let known = self.judge.violations.len();
-            requoted |=
-                self.read_once(lexer.clone().as_server(server), text.len(), syntax, is_code);
+            requoted |= self.read_once(lexer.clone().as_server(server), text, syntax, is_code);
             self.judge.has_hidden_violation |= self.judge.violations.len() > known;
         }
         requoted
     }
 
-    fn read_once(
-        &mut self,
-        lexer: Lexer<'_>,
-        length: usize,
-        syntax: Syntax,
-        is_code: bool,
-    ) -> bool {
-        let Some(bytes_left) = self.bytes_left.checked_sub(length) else {
+    fn read_once(&mut self, lexer: Lexer<'_>, text: &str, syntax: Syntax, is_code: bool) -> bool {
+        let Some(bytes_left) = self.bytes_left.checked_sub(text.len()) else {
             self.judge.found(Rule::UncheckedSql, "too many conditional comments or nested strings");
             return false;
         };
         self.bytes_left = bytes_left;
-        let deepest = self.judge.policy.settings.max_nesting.unwrap_or(u64::MAX);
-        let Some(sql) = &Outline::new(lexer.significant(), syntax, deepest) else {
-            self.judge.found(Rule::TooDeep, format_args!("{deepest} levels"));
-            self.judge.has_hidden_violation = true;
-            return false;
+        let settings = &self.judge.policy.settings;
+        let limits = Limits {
+            depth: settings.max_nesting.unwrap_or(u64::MAX),
+            tokens: (settings.max_length.unwrap_or(u64::MAX) / 16).max(MOST_TOKENS),
         };
-        let mut reader = Reader {
-            sql,
-            judge: self.judge,
-            carried: &mut self.carried,
-            may_change_quoting: false,
-        };
-        if is_code {
-            reader.code(0..sql.tokens.len());
-            return false;
-        }
-        let (mut start, mut count) = (0, 0);
-        for statement in split_statements(&sql.tokens, syntax.dialect) {
-            count += 1;
+        let (mut statements, mut sql) = (Statements::new(lexer), Outline::new(text, syntax));
+        let (mut count, mut is_declaring, mut may_change_quoting) = (0_usize, false, false);
+        loop {
+            match sql.read_next(&mut statements, limits) {
+                Ok(true) => count += 1,
+                Ok(false) => break,
+                Err(excess) => {
+                    match excess {
+                        Excess::Depth => {
+                            self.judge.found(Rule::TooDeep, format_args!("{} levels", limits.depth))
+                        }
+                        Excess::Tokens => self.judge.found(
+                            Rule::TooLong,
+                            format_args!("{} tokens in one statement", limits.tokens),
+                        ),
+                    }
+                    self.judge.has_hidden_violation = true;
+                    return false;
+                }
+            }
+            let mut reader = Reader {
+                sql: &sql,
+                judge: self.judge,
+                carried: &mut self.carried,
+                may_change_quoting,
+            };
+            if is_code {
+                is_declaring = reader.code(0..sql.len(), is_declaring);
+                continue;
+            }
             if count == 2 {
                 reader.judge.found(Rule::MultiStatement, "");
             }
-            while sql.kind(start) == TokenKind::Semicolon {
-                start += 1;
-            }
-            reader.whole_statement(start..start + statement.len());
-            start += statement.len();
+            reader.whole_statement();
+            may_change_quoting = reader.may_change_quoting;
         }
         // PostgreSQL parses a whole text before it runs any of it.
-        reader.may_change_quoting && !sql.is_postgres && (count > 1 || !reader.carried.is_empty())
+        may_change_quoting && !sql.is_postgres && (count > 1 || !self.carried.is_empty())
     }
 }
 

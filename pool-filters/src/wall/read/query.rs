@@ -376,13 +376,19 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             end += 2;
         }
         if sql.kind(end) == TokenKind::OpenParen {
-            if self.is_call(index)
+            // Code and commands have more words before a call than can be listed. So there the rules
+            // that forbid take any name for a function's, unless it is an index's or a table's.
+            #[rustfmt::skip]
+            const BEFORE_OTHERS: &[&str] =
+                &["key", "index", "unique", "fulltext", "spatial", "exists", "table", "copy"];
+            let may_be_call = self.in_code
+                && self.level.verb.is_none()
+                && !sql.is(index.wrapping_sub(1), BEFORE_OTHERS);
+            if (sql.opens_call(end) || may_be_call)
                 && let Some((function, _)) = sql.name(index)
             {
                 let may_be_type =
-                    self.is_ddl && !self.level.in_query && !sql.before(index).is_word("default")
-                        || sql.before(index).text == "::"
-                        || sql.key_before(index) == Key::As;
+                    self.is_ddl && !self.level.in_query && !sql.before(index).is_word("default");
                 self.reader.call(&function, end, may_be_type);
             }
         } else if sql.is_postgres {
@@ -394,23 +400,6 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             self.reader.judge.found(Rule::ReadOnly, "NEXT VALUE");
         }
         end
-    }
-
-    /// Whether the name at `index`, which a parenthesis follows, names no alias, index or table.
-    fn is_call(&self, index: usize) -> bool {
-        let (sql, level) = (self.reader.sql, &self.level);
-        let is_alias = level.clause == Clause::From
-            && level.condition.is_none()
-            && (sql.is_postgres
-                || sql.before(index).kind == TokenKind::CloseParen
-                || sql.key_before(index) == Key::As);
-        let is_index = self.is_ddl
-            && !level.in_query
-            && sql
-                .before(index)
-                .is_any_word(&["key", "index", "unique", "fulltext", "spatial", "exists"]);
-        let is_table = sql.key_before(index) == Key::Table || sql.before(index).is_word("copy");
-        !is_alias && !is_index && !is_table && level.clause != Clause::With
     }
 
     /// What stands where a table can.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pool_core::sql::TokenKind;
+use pool_core::sql::{Command, TokenKind};
 
 use super::Reader;
 use crate::wall::names::lower;
@@ -28,20 +28,21 @@ impl Reader<'_, '_, '_> {
         if in_code && matches!(sql.at(start + 1).text, ":=" | "=" | "." | "[") {
             return self.code_expression(start..end);
         }
-        let word = if sql.kind(start) == TokenKind::Word { sql.name_part(start) } else { None };
-        let (word, rest) = (word.unwrap_or_default(), start + 1..end);
-        let verb = match &*word {
-            "create" | "alter" | "drop" => return self.definition(&word, start..end),
-            "grant" | "revoke" => return self.grant(rest),
-            "copy" => self.copy(rest),
-            "load" => self.load(rest),
-            "set" => self.set(rest, in_code),
-            "show" => self.show(rest),
-            "reset" if sql.is_postgres => {
+        let (command, rest) = (Command::of(&sql.at(start)), start + 1..end);
+        let verb = match command {
+            Command::Create | Command::Alter | Command::Drop => {
+                return self.definition(command, start..end);
+            }
+            Command::Grant | Command::Revoke => return self.grant(rest),
+            Command::Copy => self.copy(rest),
+            Command::Load => self.load(rest),
+            Command::Set => self.set(rest, in_code),
+            Command::Show => self.show(rest),
+            Command::Reset if sql.is_postgres => {
                 self.postgres_variable(start + 1);
                 Verb::Set
             }
-            "use" => {
+            Command::Use => {
                 let database = sql.name_part(start + 1);
                 self.judge.schema(database.as_deref());
                 // After it, `user` alone would name the table of accounts.
@@ -50,23 +51,28 @@ impl Reader<'_, '_, '_> {
                 }
                 Verb::Set
             }
-            "explain" | "describe" | "desc" => {
+            Command::Explain | Command::Describe => {
                 self.table(start + 1, Access::Mention);
                 Verb::Show
             }
-            "truncate" => {
+            Command::Truncate => {
                 self.tables(rest.clone(), Access::Write);
                 if sql.is(end - 1, &["cascade"]) {
                     self.judge.unnamed_tables("CASCADE");
                 }
                 Verb::Truncate
             }
-            "rename" | "comment" => return self.renaming_or_comment(start..end),
-            "refresh" | "repair" | "optimize" => {
+            Command::Rename | Command::Comment => return self.renaming_or_comment(start..end),
+            Command::Refresh | Command::Repair | Command::Optimize => {
                 self.tables(rest, Access::Write);
                 Verb::Other
             }
-            "vacuum" | "analyze" | "analyse" | "cluster" | "reindex" | "check" | "checksum" => {
+            Command::Vacuum
+            | Command::Analyze
+            | Command::Cluster
+            | Command::Reindex
+            | Command::Check
+            | Command::Checksum => {
                 let options = sql.kind(start + 1) == TokenKind::OpenParen;
                 self.tables(
                     if options { sql.after(start + 1)..end } else { rest },
@@ -80,36 +86,36 @@ impl Reader<'_, '_, '_> {
                 }
                 Verb::Other
             }
-            "lock" => {
+            Command::Lock => {
                 self.tables(rest, Access::Mention);
                 Verb::Lock
             }
-            "handler" => {
+            Command::Handler => {
                 self.table(start + 1, Access::Read);
                 Verb::Select
             }
-            "do" if sql.is_postgres => {
+            Command::Do if sql.is_postgres => {
                 self.quoted_body(rest, |_| true);
                 Verb::Call
             }
-            "do" => Verb::Select,
-            "call" => {
+            Command::Do => Verb::Select,
+            Command::Call => {
                 if let Some((procedure, _)) = sql.name(start + 1) {
                     self.judge.function(&procedure, || false);
                 }
                 Verb::Call
             }
-            "prepare"
+            Command::Prepare
                 if sql.is(start + 1, &["transaction"])
                     && sql.kind(start + 2) == TokenKind::String =>
             {
                 Verb::Transaction
             }
-            "prepare" => {
+            Command::Prepare => {
                 self.execute((start + 3).min(end)..end);
                 Verb::Session
             }
-            "execute" => {
+            Command::Execute => {
                 if sql.is_postgres && in_code {
                     self.execute(rest);
                 } else if sql.is(start + 1, &["immediate"]) && start + 2 < end {
@@ -121,16 +127,30 @@ impl Reader<'_, '_, '_> {
                 }
                 Verb::Session
             }
-            "install" | "import" if !sql.is_postgres => {
-                self.judge.found(Rule::ServerFile, word.to_uppercase());
+            Command::Install | Command::Import if !sql.is_postgres => {
+                self.judge.found(Rule::ServerFile, command.word().unwrap_or_default());
                 Verb::Other
             }
-            "start" if !sql.is(start + 1, &["transaction"]) => Verb::Other,
-            "end" if in_code => return,
-            "begin" | "start" | "commit" | "end" | "rollback" | "abort" | "savepoint"
-            | "release" | "xa" => Verb::Transaction,
-            "declare" | "fetch" | "move" | "close" | "deallocate" | "discard" | "listen"
-            | "unlisten" | "unlock" => Verb::Session,
+            Command::Start if !sql.is(start + 1, &["transaction"]) => Verb::Other,
+            Command::End if in_code => return,
+            Command::Begin
+            | Command::Start
+            | Command::Commit
+            | Command::End
+            | Command::Rollback
+            | Command::Abort
+            | Command::Savepoint
+            | Command::Release
+            | Command::Xa => Verb::Transaction,
+            Command::Declare
+            | Command::Fetch
+            | Command::Move
+            | Command::Close
+            | Command::Deallocate
+            | Command::Discard
+            | Command::Listen
+            | Command::Unlisten
+            | Command::Unlock => Verb::Session,
             _ if in_code => return self.code_expression(start..end),
             _ => Verb::Other,
         };

@@ -113,7 +113,7 @@ impl Walk<'_, '_, '_, '_> {
         let sql = self.reader.sql;
         self.enter(Clause::Other, when);
         let after = sql.skip(when + 1, &["not", "matched", "by", "source", "target"]);
-        let mut rest = sql.outermost(after..sql.tokens.len());
+        let mut rest = sql.outermost(after..sql.len());
         let then = rest.find(|&at| {
             matches!(sql.key(at), Key::Then | Key::When)
                 || matches!(sql.kind(at), TokenKind::Semicolon | TokenKind::CloseParen)

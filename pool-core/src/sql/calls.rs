@@ -4,11 +4,31 @@
 //! look-alikes at once: `FROM f() t(a, b)`, `count(*) FILTER (..)`, `price numeric(9, 2)`. The rest
 //! are known by their clause. Whatever is not recognised counts as a call.
 
-use super::scan::Place;
-use crate::sql::token::Tokens;
-use crate::sql::window::AHEAD;
-use crate::sql::words::Class;
-use crate::sql::{Dialect, Token, TokenKind};
+use smallvec::SmallVec;
+
+use super::token::Tokens;
+use super::window::AHEAD;
+use super::words::Class;
+use super::{Dialect, Token, TokenKind};
+
+/// What the tokens are part of.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    /// A query or a write, from its verb on.
+    Query,
+    /// An expression, whose very first token can be a function's name.
+    Expression,
+    /// `CREATE INDEX`, from the word `INDEX` on.
+    Index,
+    /// Other `CREATE` statements, from the kind of object on.
+    Definition,
+    /// `ALTER` statements, likewise.
+    Alteration,
+    /// PostgreSQL's `COPY`.
+    Copy,
+    /// Any whole statement, procedural code included.
+    Unknown,
+}
 
 /// Where we are within one pair of parentheses, as far as that matters.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,21 +46,78 @@ pub(super) enum Clause {
     Cast,
 }
 
-/// The tokens around a possible call, and what is known of where they stand.
-pub(super) struct Site<'t, 'a> {
-    pub(super) tokens: &'t [Token<'a>],
-    pub(super) dialect: Dialect,
+/// Follows a statement's or an expression's tokens, to tell which parentheses open calls.
+pub(super) struct Calls {
+    dialect: Dialect,
     pub(super) place: Place,
-    pub(super) clause: Clause,
-    /// The offset of the statement's or the expression's first token.
+    /// The offset of the first token.
     pub(super) start: usize,
+    pub(super) clause: Clause,
+    outer: SmallVec<[Clause; 16]>,
     /// The offset of the parenthesis that closed the last [`Clause::Prefix`].
-    pub(super) prefix_end: Option<usize>,
+    prefix_end: Option<usize>,
+}
+
+impl Calls {
+    pub(super) fn new(dialect: Dialect, place: Place, start: usize) -> Self {
+        Self {
+            dialect,
+            place,
+            start,
+            clause: Clause::Other,
+            outer: SmallVec::new(),
+            prefix_end: None,
+        }
+    }
+
+    /// Takes in the token at `index`, and says whether it opens the arguments of a call. Keyword
+    /// forms such as `CAST(..)` are no calls.
+    #[inline]
+    pub(super) fn note(&mut self, tokens: &[Token<'_>], index: usize) -> bool {
+        let token = &tokens[index];
+        match token.kind {
+            TokenKind::OpenParen => {
+                let site = self.site(tokens);
+                let is_call = site.is_call(index.wrapping_sub(1), self.outer.is_empty());
+                self.outer.push(self.clause);
+                self.clause = site.clause_opened_at(index);
+                return is_call;
+            }
+            TokenKind::CloseParen => {
+                if self.clause == Clause::Prefix {
+                    self.prefix_end = Some(token.offset);
+                }
+                self.clause = self.outer.pop().unwrap_or(Clause::Other);
+            }
+            TokenKind::Word
+                if self.clause != Clause::Other || token.is_any_word(&["with", "group"]) =>
+            {
+                self.clause = self.site(tokens).clause_after(index);
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn site<'t, 'a>(&self, tokens: &'t [Token<'a>]) -> Site<'t, 'a> {
+        let Self { dialect, place, clause, start, prefix_end, .. } = *self;
+        Site { tokens, dialect, place, clause, start, prefix_end }
+    }
+}
+
+/// The tokens around a possible call, and what [`Calls`] knows of where they stand.
+struct Site<'t, 'a> {
+    tokens: &'t [Token<'a>],
+    dialect: Dialect,
+    place: Place,
+    clause: Clause,
+    start: usize,
+    prefix_end: Option<usize>,
 }
 
 impl Site<'_, '_> {
     /// The clause within the parenthesis at `open`.
-    pub(super) fn clause_opened_at(&self, open: usize) -> Clause {
+    fn clause_opened_at(&self, open: usize) -> Clause {
         let name = self.tokens.before(open, 1);
         let starts =
             |with: &str| name.text.get(..with.len()).is_some_and(|s| s.eq_ignore_ascii_case(with));
@@ -62,7 +139,7 @@ impl Site<'_, '_> {
     }
 
     /// The clause after the word at `index`.
-    pub(super) fn clause_after(&self, index: usize) -> Clause {
+    fn clause_after(&self, index: usize) -> Clause {
         #[rustfmt::skip]
         const ENDS_CLAUSE: &[&str] = &[
             "select", "insert", "update", "delete", "merge", "values", "table", "order", "having",
@@ -91,7 +168,7 @@ impl Site<'_, '_> {
     }
 
     /// Whether the token at `name`, which a parenthesis follows, names a function that is called.
-    pub(super) fn is_call(&self, name: usize, outermost: bool) -> bool {
+    fn is_call(&self, name: usize, outermost: bool) -> bool {
         let tokens = self.tokens;
         if !tokens.at(name).is_identifier() || tokens[name].offset < self.start {
             return false;
@@ -110,7 +187,8 @@ impl Site<'_, '_> {
             return false;
         }
         if start == 0 || tokens[start].offset <= self.start {
-            return self.place == Place::Expression || tokens[start].offset != self.start;
+            return matches!(self.place, Place::Expression | Place::Unknown)
+                || tokens[start].offset != self.start;
         }
         self.leads_operand(start - 1) && !self.names_a_table(start, outermost)
     }
@@ -162,7 +240,7 @@ impl Site<'_, '_> {
                         }
                         // The next action, such as `SET (..)`.
                         Place::Alteration => previous.kind == TokenKind::Comma,
-                        Place::Copy => {
+                        Place::Copy | Place::Unknown => {
                             previous.is_any_word(&["from", "to"])
                                 && token.is_any_word(&["stdin", "stdout"])
                         }
@@ -200,7 +278,15 @@ impl Site<'_, '_> {
         const NEVER_LEAD: &[&str] = &[
             "as", "into", "order", "group", "end", "null", "true", "false", "fetch", "table",
             "references", "primary", "foreign", "insert", "replace", "ignore",
-            "low_priority", "delayed", "current_timestamp", "current_date",
+            "low_priority", "delayed", "current_timestamp", "current_date", "key", "index", "unique",
+            "fulltext", "spatial", "exists",
+        ];
+        /// Words of procedural code and of commands. The analysis starts reading after them.
+        #[rustfmt::skip]
+        const LEAD_OUTSIDE_QUERIES: &[&str] = &[
+            "perform", "assert", "if", "elsif", "while", "until", "reverse", "absolute", "relative",
+            "forward", "backward", "begin", "loop", "execute", "immediate", "function", "procedure",
+            "query", "connection", "at", "every", "starts", "ends",
         ];
         let (token, previous) = (&self.tokens[index], self.tokens.before(index, 1));
         match token.kind {
@@ -217,6 +303,7 @@ impl Site<'_, '_> {
                         || token.is_any_word(&["timestamp", "transaction"])
                 } else {
                     self.clause == Clause::WordedArguments
+                        || self.place == Place::Unknown && token.is_any_word(LEAD_OUTSIDE_QUERIES)
                 }
             }
             TokenKind::CloseParen => self.prefix_end == Some(token.offset),
