@@ -55,6 +55,8 @@ async fn no_clean_text_reaches_a_function_named_like_a_keyword(flavor: Flavor) {
             format!("SELECT {name}(1)"),
             format!("SELECT {name} (1)"),
             format!("SELECT {quoted}(1)"),
+            // MySQL passes over this number.
+            format!("SELECT {quoted} 1.e(1)"),
             // The keyword must not make a call pass for an alias either.
             format!("SELECT {name} mine(1)"),
             format!("SELECT 1 {name} mine(1)"),

@@ -278,7 +278,7 @@ impl Site<'_, '_> {
         const NEVER_LEAD: &[&str] = &[
             "as", "into", "order", "group", "end", "null", "true", "false", "fetch", "table",
             "references", "primary", "foreign", "insert", "replace", "ignore",
-            "low_priority", "delayed", "current_timestamp", "current_date", "key", "index", "unique",
+            "low_priority", "delayed", "current_timestamp", "current_date", "key", "index",
             "fulltext", "spatial", "exists",
         ];
         /// Words of procedural code and of commands. The analysis starts reading after them.

@@ -89,7 +89,20 @@ impl Lexer<'_> {
 
     fn fraction(&self, dot: usize) -> (TokenKind, usize) {
         let end = self.skip_class(dot + 1, DIGIT);
-        (TokenKind::Number, self.exponent_digits(end).map_or(end, |at| self.skip_class(at, DIGIT)))
+        if let Some(exponent) = self.exponent_digits(end) {
+            return (TokenKind::Number, self.skip_class(exponent, DIGIT));
+        }
+        if !matches!(self.byte(end), b'e' | b'E') {
+            return (TokenKind::Number, end);
+        }
+        // MySQL passes over a number whose exponent has no digits, so `f 1.e(x)` calls `f`. It takes
+        // the next character alone, which therefore starts no `--` comment.
+        let next = end + 1 + usize::from(matches!(self.byte(end + 1), b'+' | b'-'));
+        if self.byte(next) == b'-' {
+            (TokenKind::Operator, next + 1)
+        } else {
+            (TokenKind::Comment, next)
+        }
     }
 
     /// mysql_async's names are in lower case. `outer:loop` is a label and its loop.

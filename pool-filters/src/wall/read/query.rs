@@ -376,15 +376,7 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             end += 2;
         }
         if sql.kind(end) == TokenKind::OpenParen {
-            // Code and commands have more words before a call than can be listed. So there the rules
-            // that forbid take any name for a function's, unless it is an index's or a table's.
-            #[rustfmt::skip]
-            const BEFORE_OTHERS: &[&str] =
-                &["key", "index", "unique", "fulltext", "spatial", "exists", "table", "copy"];
-            let may_be_call = self.in_code
-                && self.level.verb.is_none()
-                && !sql.is(index.wrapping_sub(1), BEFORE_OTHERS);
-            if (sql.opens_call(end) || may_be_call)
+            if self.may_be_call(index, end)
                 && let Some((function, _)) = sql.name(index)
             {
                 let may_be_type =
@@ -400,6 +392,20 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             self.reader.judge.found(Rule::ReadOnly, "NEXT VALUE");
         }
         end
+    }
+
+    /// Whether the rules that forbid functions apply to the name at `index`, before the parenthesis at
+    /// `open`. So that unknown syntax hides no call from them, they also apply to what the analysis
+    /// takes for no call, unless it stands where an alias, an index or a table is named.
+    fn may_be_call(&self, index: usize, open: usize) -> bool {
+        let (sql, level, previous) = (self.reader.sql, &self.level, index.wrapping_sub(1));
+        let is_index = self.is_ddl
+            && !level.in_query
+            && sql.is(previous, &["key", "index", "unique", "fulltext", "spatial", "exists"]);
+        let is_table = level.clause == Clause::With
+            || level.clause == Clause::From && level.condition.is_none()
+            || sql.is(previous, &["table", "copy"]);
+        !is_index && (sql.opens_call(open) || !is_table)
     }
 
     /// What stands where a table can.
