@@ -22,7 +22,7 @@ pub use command::Command;
 pub use lexer::{Lexer, MySqlVersion};
 pub use quote::{quote_identifier, quote_literal};
 pub use shape::{is_cut_short, shape};
-pub use split::object_kind;
+pub use split::{body_start, object_kind};
 pub use statements::{StatementRead, Statements};
 pub use token::{Token, TokenKind};
 pub use words::is_writing_function;

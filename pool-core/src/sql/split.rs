@@ -7,6 +7,13 @@ use super::token::Tokens;
 use super::window::Walk;
 use super::{Dialect, Token, TokenKind};
 
+/// Where the body starts among the [significant](super::Lexer::significant) `tokens`, if they begin
+/// with a routine, trigger, event or compound statement whose body is not in a string.
+pub fn body_start(tokens: &[Token<'_>], dialect: Dialect) -> Option<usize> {
+    let offset = pass_statement(&mut &*tokens, dialect)?;
+    Some(tokens.partition_point(|token| token.offset < offset))
+}
+
 /// In a `CREATE`, `ALTER` or `DROP`, the index of the word that says what kind of thing it concerns.
 pub fn object_kind(tokens: &[Token<'_>]) -> usize {
     #[rustfmt::skip]

@@ -46,6 +46,16 @@ pub(super) trait Walk<'a> {
     }
 }
 
+impl<'a> Walk<'a> for &[Token<'a>] {
+    fn rest(&self) -> &[Token<'a>] {
+        self
+    }
+
+    fn advance(&mut self, count: usize) {
+        *self = self.get(count..).unwrap_or_default();
+    }
+}
+
 /// A position among the significant tokens of a text. Its size does not depend on the text's.
 pub(super) struct Window<'a> {
     lexer: Lexer<'a>,
