@@ -1,4 +1,4 @@
-//! The steps of an exchange: what precedes the statement, its sending, its reply and what follows.
+//! The steps of an exchange: sending the request, and turning its reply into events.
 
 use std::future::poll_fn;
 use std::mem::{replace, take};
@@ -11,19 +11,17 @@ use async_stream::stream;
 use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{BinaryProtocol, Params, QueryResult, Row, TextProtocol};
 use pool_core::filter::Sql;
-use pool_core::sql::Kind;
 use pool_core::{Error, ErrorKind, Result};
 use tokio::sync::OwnedMutexGuard;
 
 use super::batch::Batch;
+use super::bookkeeping::note_settings;
 use super::exchange::{Circumstances, Event, Events, Request, Rows};
 use super::leftovers::{Reads, has_word};
 use super::prepared::Prepared;
 use super::wire::Wire;
 use crate::Summary;
 
-/// The server could not bring a prepared statement up to date, or no longer has it.
-const STALE: [i32; 2] = [1615, 1243];
 /// Few enough that the allocator reuses the rows' memory from its cache.
 const READ_AHEAD: usize = 7;
 
@@ -38,15 +36,15 @@ pub(super) struct Machine {
     pub(super) wire: OwnedMutexGuard<Wire>,
     pub(super) next: Next,
     /// The borrower's statement.
-    sql: Option<Arc<Sql>>,
+    pub(super) sql: Option<Arc<Sql>>,
     pub(super) circumstances: Circumstances,
-    prepared: Option<Arc<Prepared>>,
+    pub(super) prepared: Option<Arc<Prepared>>,
     /// Something has been sent to run, so the driver's last OK packet is a real one.
-    has_run: bool,
+    pub(super) has_run: bool,
     /// The statement can generate an id that no OK packet reports.
-    hides_id: bool,
+    pub(super) hides_id: bool,
     changed: u64,
-    summary: Summary,
+    pub(super) summary: Summary,
 }
 
 impl Machine {
@@ -147,39 +145,15 @@ impl Machine {
         })
     }
 
-    fn note_status(&self) {
+    pub(super) fn note_status(&self) {
         if self.has_run {
             self.wire.note_status();
         }
     }
 
-    #[inline]
-    fn note_leftovers(&mut self, failure: Option<&Error>) {
-        // A prepare that fails counts as a statement; a request of the pool's own does not.
-        let is_refused = failure.is_some_and(|error| error.kind() == ErrorKind::Database)
-            && (self.has_run || self.sql.is_some());
-        if !self.has_run && !is_refused {
-            return;
-        }
-        let (is_mariadb, effects) = (self.wire.is_mariadb, &self.circumstances.effects);
-        let leftovers = &mut self.wire.leftovers;
-        // MySQL keeps the warnings only for a statement that reads them.
-        let replaces_warnings = !is_mariadb && !effects.reads_leftovers;
-        leftovers.note_statement(is_refused || self.summary.warnings > 0 || replaces_warnings);
-        // An insert that fails may have set the id.
-        if self.hides_id || is_refused && !effects.read_only {
-            leftovers.note_unreported_id();
-        }
-        if let Some(sql) =
-            self.sql.as_ref().filter(|_| !self.circumstances.is_one_call && failure.is_none())
-        {
-            leftovers.note_found_rows(sql, is_mariadb);
-        }
-    }
-
     /// Whether a statement that was prepared before this one could differ from a new one.
     #[inline]
-    fn outdates_statements(&self) -> bool {
+    pub(super) fn outdates_statements(&self) -> bool {
         self.has_run
             && (self.circumstances.effects.changes_parsing
                 || self.circumstances.effects.changes_schema)
@@ -191,44 +165,6 @@ impl Machine {
         }
         self.has_run = true;
         Ok(())
-    }
-
-    /// Keeps what other borrowers have left from the statement. Gives the text to send in place of
-    /// `sql`'s own, if that is needed.
-    #[inline]
-    async fn clear_the_way(&mut self, sql: &Arc<Sql>) -> Result<Option<String>> {
-        if self.wire.must_guard_variables()
-            && Box::pin(self.wire.guard_variables(sql, &self.circumstances)).await?
-        {
-            self.prepared = None;
-        }
-        self.wire.note_uses(sql, &self.circumstances);
-        let effects = &self.circumstances.effects;
-        let is_write = !effects.read_only;
-        self.hides_id = match sql.analysis().kind() {
-            Kind::Call => true,
-            _ if self.circumstances.effects.statements > 1 => is_write,
-            // `SELECT LAST_INSERT_ID(7)` and `SET last_insert_id = 7`.
-            Kind::Query => is_write && has_word(sql, "last_insert_id"),
-            Kind::Set => {
-                has_word(sql, "last_insert_id") || self.circumstances.effects.reads_leftovers
-            }
-            _ => is_write && self.wire.is_mariadb && has_word(sql, "returning"),
-        };
-        let leftovers = &self.wire.leftovers;
-        // Afterwards there would be no telling its id from an earlier borrower's.
-        let must_clear_id = !self.circumstances.is_one_call
-            && (self.hides_id && leftovers.has_foreign_id() || leftovers.has_many_ids());
-        // A table that the catalog has not seen may have a trigger that reads the id.
-        let may_read_id = is_write && !self.circumstances.is_certain;
-        if must_clear_id || may_read_id {
-            Box::pin(self.wire.put_right(Reads::ID)).await?;
-        }
-        if !effects.reads_leftovers && !effects.is_opaque {
-            return Ok(None);
-        }
-        Box::pin(self.wire.put_right_for(sql, effects)).await?;
-        Ok(self.wire.leftovers.with_counts(sql))
     }
 
     /// The cached statement, or a new one. It is of `other_text`, if there is one.
@@ -306,12 +242,13 @@ impl Machine {
             *prepared = self.prepared(sql, None).await?;
         }
         self.may_run()?;
-        let sent = self.wire.conn()?.exec_iter(&prepared.statement, params).await.map(drop);
+        let sent = self.wire.conn()?.exec_iter(&prepared.statement, params).await;
+        let sent = sent.map(|result| prepared.note_columns(result.columns_ref()));
         sent.map_err(|error| self.wire.convert(error))
     }
 
     /// Whether it is one statement, which neither runs a procedure nor changes the session.
-    fn is_plain(&self) -> bool {
+    pub(super) fn is_plain(&self) -> bool {
         let effects = &self.circumstances.effects;
         effects.statements <= 1 && !effects.dirties_session && !effects.may_commit
     }
@@ -353,68 +290,6 @@ impl Machine {
             let is_upsert = || self.sql.as_ref().is_some_and(|sql| has_word(sql, "duplicate"));
             self.wire.leftovers.note_id(id, || !(may_be_update && is_upsert()));
         }
-    }
-
-    /// Tells whether the statement has failed and may have kept changes, unknown to the catalog.
-    async fn tidy_up(&mut self, failure: Option<&Error>) -> bool {
-        self.catch_up(failure).await.unwrap_or_else(|error| {
-            // The statement's own outcome stands, but the session's state is no longer known.
-            self.wire.flags.closed.get_or_init(|| {
-                error.context(ErrorKind::ConnectionLost, "the connection is broken")
-            });
-            false
-        })
-    }
-
-    async fn catch_up(&mut self, failure: Option<&Error>) -> Result<bool> {
-        let Circumstances { effects, is_certain, .. } = self.circumstances;
-        let mut has_kept_changes = false;
-        match failure {
-            Some(error) if error.kind() == ErrorKind::Database => {
-                let stays_outside = self.is_plain()
-                    && effects.last_control.is_none()
-                    && self.wire.autocommits()
-                    && !self.wire.in_transaction();
-                if !stays_outside {
-                    self.wire.learn_status_after(error).await?;
-                }
-                if let Some(sql) = &self.sql {
-                    if error.vendor_code().is_some_and(|code| STALE.contains(&code)) {
-                        self.wire.evict(sql);
-                    }
-                    let is_unknown = !is_certain || self.wire.has_own_names;
-                    if is_unknown && self.has_run && sql.analysis().kind() == Kind::Write {
-                        has_kept_changes = self.wire.may_have_kept_changes(sql, error).await?;
-                    }
-                }
-            }
-            Some(_) => {}
-            None => self.note_status(),
-        }
-        if self.outdates_statements() {
-            self.wire.evict_all();
-        }
-        if self.sql.is_none() && effects.changes_parsing && failure.is_none() {
-            self.wire.note_init_sql().await?;
-        }
-        self.wire.close_evicted().await.map(|()| has_kept_changes)
-    }
-}
-
-/// Notes what a statement that changes the session may change of that which the pool relies on.
-fn note_settings(wire: &mut Wire, sql: &Sql) {
-    const BARS_LOOK_UPS: &[&str] =
-        &["role", "transaction", "names", "charset", "character", "character_set_results"];
-    // By the text alone, since the server undoes a function's or a trigger's change of `sql_mode`.
-    if !sql.effects().changes_parsing && sql.analysis().kind() != Kind::Set {
-        return;
-    }
-    wire.flags.is_syntax_unsure.store(true, Relaxed);
-    wire.has_own_names |= has_word(sql, "use") || has_word(sql, "temporary");
-    // Where the same text begins the transaction, its options are used up already.
-    if sql.effects().last_control.is_none() && BARS_LOOK_UPS.iter().any(|word| has_word(sql, word))
-    {
-        wire.flags.bars_look_ups.store(true, Relaxed);
     }
 }
 

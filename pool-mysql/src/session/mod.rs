@@ -2,6 +2,7 @@
 
 mod baseline;
 mod batch;
+mod bookkeeping;
 mod bulk;
 mod catalog;
 mod exchange;

@@ -1,11 +1,13 @@
 //! A session's prepared statements.
 
 use std::mem::{Discriminant, discriminant};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use mysql_async::consts::ColumnType;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Params, Statement, Value};
+use mysql_async::{Column, Params, Statement, Value};
 use mysql_common::named_params::ParsedNamedParams;
 use parking_lot::Mutex;
 use pool_core::Result;
@@ -25,6 +27,10 @@ pub(crate) struct Prepared {
     schema_version: u64,
     /// The type of the values, other than NULL, that each parameter has had.
     types: Mutex<Vec<Option<Discriminant<Value>>>>,
+    /// The result's types when it was prepared.
+    column_types: Vec<ColumnType>,
+    /// Some values have given the result other types, so those depend on the parameters.
+    has_other_columns: AtomicBool,
     /// What [`grouping`](super::bulk::grouping) has said.
     pub(super) grouping: OnceLock<Option<Grouping>>,
 }
@@ -49,9 +55,28 @@ impl Prepared {
     #[inline]
     pub(super) fn keeps_types(&self, params: &Params) -> bool {
         let Params::Positional(values) = params else { return true };
+        // A NULL, or a string that is read as a number or a date, then takes the type that earlier
+        // values have given its parameter.
+        let inherits_type = |(value, parameter): (&Value, &Column)| match value {
+            Value::Bytes(_) => !parameter.column_type().is_character_type(),
+            value => *value == Value::NULL,
+        };
+        if self.has_other_columns.load(Relaxed)
+            && values.iter().zip(self.statement.params()).any(inherits_type)
+        {
+            return false;
+        }
         let mut types = self.types.lock();
         let mut known = values.iter().zip(&mut *types).filter(|(value, _)| **value != Value::NULL);
         known.all(|(value, kind)| *kind.get_or_insert(discriminant(value)) == discriminant(value))
+    }
+
+    /// Notes the columns of an execution's result.
+    #[inline]
+    pub(super) fn note_columns(&self, columns: &[Column]) {
+        if columns.iter().zip(&self.column_types).any(|(now, &first)| now.column_type() != first) {
+            self.has_other_columns.store(true, Relaxed);
+        }
     }
 }
 
@@ -96,6 +121,8 @@ impl Wire {
         let statement = result?;
         Ok(Arc::new(Prepared {
             types: Mutex::new(vec![None; statement.num_params().into()]),
+            column_types: statement.columns().iter().map(Column::column_type).collect(),
+            has_other_columns: AtomicBool::new(false),
             statement,
             schema_version,
             names: parsed.params().iter().map(|name| name.to_vec()).collect(),

@@ -3,11 +3,11 @@
 //!
 //! Only a reset removes these, and one after every write would triple its round trips. So the session
 //! is reset within a borrow, before a statement that may read them. That is possible only until the
-//! borrow's *first change*: its first write, setting or statement in a transaction. So the reset is
+//! borrow's *first change*: its first write, setting, hidden view or statement in a transaction. So the reset is
 //! also made before a first change, unless the pool has seen borrows begin with that shape and none
 //! of them went on to read. If one then does, the variables are removed by name.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -32,7 +32,9 @@ pub(super) struct Habits {
     is_init_sql_opaque: bool,
     may_reset: bool,
     pub(super) hides_triggers: AtomicBool,
-    pub(super) hides_views: AtomicBool,
+    hides_views: AtomicBool,
+    /// The names of those views, in lower case.
+    hidden_views: RwLock<HashSet<String>>,
     uses_sequences: AtomicBool,
     /// A borrower has been refused in a session that cannot be reset.
     closes_instead: AtomicBool,
@@ -49,16 +51,32 @@ impl Habits {
             may_reset: config.session_reset != SessionReset::Never,
             hides_triggers: AtomicBool::new(false),
             hides_views: AtomicBool::new(false),
+            hidden_views: RwLock::default(),
             uses_sequences: AtomicBool::new(false),
             closes_instead: AtomicBool::new(false),
             first_changes: RwLock::default(),
         }
     }
 
+    pub(super) fn note_hidden_view(&self, name: &str) {
+        self.hidden_views.write().insert(name.to_lowercase());
+        self.hides_views.store(true, Relaxed);
+    }
+
+    #[inline]
+    fn is_hidden_view_in(&self, sql: &Sql) -> bool {
+        let is_hidden = |name: &str| self.hidden_views.read().contains(&name.to_lowercase());
+        self.hides_views.load(Relaxed)
+            && sql.analysis().references().iter().any(|it| is_hidden(&it.name))
+    }
+
     #[inline]
     fn is_on_guard(&self) -> bool {
-        let flags = [&self.hides_triggers, &self.hides_views, &self.uses_sequences];
-        self.may_reset && flags.iter().any(|flag| flag.load(Relaxed))
+        self.may_reset && (self.hides_code() || self.uses_sequences.load(Relaxed))
+    }
+
+    fn hides_code(&self) -> bool {
+        self.hides_triggers.load(Relaxed) || self.hides_views.load(Relaxed)
     }
 
     fn may_have_set_variables(&self, uses: Uses) -> bool {
@@ -160,19 +178,20 @@ impl Wire {
 
     /// Whether the statement would be undone by a reset, or would begin something that is.
     #[inline]
-    fn is_change(&self, effects: &Effects) -> bool {
+    fn is_change(&self, sql: &Sql, effects: &Effects) -> bool {
         !effects.read_only
             || effects.dirties_session
             || effects.last_control.is_some()
             || self.in_transaction()
             || !self.autocommits()
+            || self.habits.is_hidden_view_in(sql)
     }
 
     /// Notes a statement that is about to be sent.
     #[inline]
     pub(super) fn note_uses(&mut self, sql: &Arc<Sql>, circumstances: &Circumstances) {
         let effects = &circumstances.effects;
-        let (is_change, habits) = (self.is_change(effects), &self.habits);
+        let (is_change, habits) = (self.is_change(sql, effects), &self.habits);
         let Variables { own, stage, has_run_code, .. } = &mut self.variables;
         let names_objects = !sql.analysis().references().is_empty();
         own.tables |= names_objects;
@@ -217,19 +236,14 @@ impl Wire {
         let has_sequences = self.variables.earlier.sequences;
 
         if let Stage::Changed(shape) = self.variables.stage {
-            let is_read = reads_variables
-                && habits.may_have_set_variables(Uses {
-                    writes: true,
-                    tables: true,
-                    sequences: false,
-                })
+            let is_read = reads_variables && habits.hides_code()
                 || reads_sequences && habits.uses_sequences.load(Relaxed);
             if let Some(shape) = shape.filter(|_| is_read) {
                 habits.note(shape, true);
             }
         } else if (has_variables || has_sequences) && self.baseline.can_be_restored() {
             let is_first_change = !circumstances.is_one_call
-                && self.is_change(effects)
+                && self.is_change(sql, effects)
                 && !(matches!(self.variables.stage, Stage::Unchanged) && only_begins(sql, effects));
             let must_reset = has_variables && reads_variables
                 || has_sequences && reads_sequences
@@ -361,5 +375,5 @@ fn variables_in(text: &str, syntax: Syntax) -> Vec<String> {
     let variables = Lexer::new(text, syntax).filter(|token| token.kind == TokenKind::UserVariable);
     let names =
         variables.map(|token| token.text.trim_matches(['@', '`', '\'', '"']).to_lowercase());
-    Vec::from_iter(names.filter(|name| !name.is_empty()).collect::<std::collections::BTreeSet<_>>())
+    Vec::from_iter(names.filter(|name| !name.is_empty()).collect::<BTreeSet<_>>())
 }

@@ -172,6 +172,11 @@ async fn a_cached_statement_equals_a_new_one(flavor: Flavor) {
     for value in [Value::from(1), "abc".into(), 1.5.into(), "2.5x".into(), 2.into()] {
         assert_eq!(pool.exec_first("SELECT ?", (&value,)).await.unwrap(), Some(value));
     }
+    for (number, value) in [Some("1.5"), None, Some("7")].into_iter().enumerate() {
+        let cached: Vec<Row> = pool.exec("SELECT ? + 1 AS n", (value,)).await.unwrap();
+        let anew = format!("SELECT ? + 1 AS n -- {number}");
+        assert_eq!(cached, pool.exec::<Row, _, _>(anew, (value,)).await.unwrap());
+    }
     let changes = [
         ("SELECT 1 / 3", "SET div_precision_increment = 9"),
         ("SELECT @v", "SELECT @v := 'abc'"),

@@ -96,6 +96,12 @@ async fn a_borrower_reads_what_its_own_trigger_set(flavor: Flavor) {
         conn.exec_drop(PLAIN, (n,)).await.unwrap();
         conn.query_drop("CALL answers()").await.unwrap();
         assert_eq!(read(&mut conn, "SELECT @last").await, Some(42));
+        drop(conn);
+
+        pool.exec_drop(AUDITED, (99,)).await.unwrap();
+        let mut conn = pool.get().await.unwrap();
+        conn.query_drop("SELECT * FROM marking").await.unwrap();
+        assert_eq!(read(&mut conn, "SELECT @last").await, Some(5));
     }
     assert_eq!(db.scalar("SELECT MIN(n) FROM audited").await.as_deref(), Some("99"));
 }

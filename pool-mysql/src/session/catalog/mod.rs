@@ -222,7 +222,7 @@ impl Wire {
             }
             // To count these two as dirty would cost a reset for each plain statement.
             "views" if first.is_empty() => {
-                self.habits.hides_views.store(true, Relaxed);
+                self.habits.note_hidden_view(&text(row, 2));
                 add(WRITES, Body::NotAtomic);
             }
             "triggers" if !is_visible => self.habits.hides_triggers.store(true, Relaxed),
