@@ -10,6 +10,7 @@ use pool_core::{Error, ErrorKind, Result};
 use super::exchange::Circumstances;
 use super::leftovers::{Reads, has_word};
 use super::machine::Machine;
+use super::stand_ins::StandIns;
 use super::wire::Wire;
 
 /// The server could not bring a prepared statement up to date, or no longer has it.
@@ -25,6 +26,8 @@ impl Machine {
         {
             self.prepared = None;
         }
+        let has_no_last_values = self.wire.has_only_foreign_sequence_values()
+            && !self.circumstances.effects.uses_sequence;
         self.wire.note_uses(sql, &self.circumstances);
         let effects = &self.circumstances.effects;
         let is_write = !effects.read_only;
@@ -51,7 +54,8 @@ impl Machine {
             return Ok(None);
         }
         Box::pin(self.wire.put_right_for(sql, effects)).await?;
-        Ok(self.wire.leftovers.with_counts(sql))
+        let (row_count, found_rows) = self.wire.leftovers.counts();
+        Ok(StandIns { row_count, found_rows, has_no_last_values }.put_into(sql))
     }
 
     #[inline]
@@ -105,9 +109,9 @@ impl Machine {
                     if error.vendor_code().is_some_and(|code| STALE.contains(&code)) {
                         self.wire.evict(sql);
                     }
-                    let is_unknown = !is_certain || self.wire.has_own_names;
-                    if is_unknown && self.has_run && sql.analysis().kind() == Kind::Write {
-                        has_kept_changes = self.wire.may_have_kept_changes(sql, error).await?;
+                    if self.has_run && sql.analysis().kind() == Kind::Write {
+                        has_kept_changes =
+                            self.wire.may_have_kept_changes(sql, is_certain, error).await?;
                     }
                 }
             }

@@ -1,11 +1,14 @@
 //! What is asked of the server after a statement has failed. An error packet has no status.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use pool_core::filter::Sql;
 use pool_core::sql::{Access, Dialect, ObjectKind, quote_identifier, quote_literal};
 use pool_core::{Error, ErrorKind, Result};
 
 use super::wire::{Wire, text};
 
+const INCOMPLETE_ROLLBACK: &str = "1196";
 /// `SIGNAL` takes no longer message.
 const LONGEST_MESSAGE: usize = 128;
 
@@ -28,9 +31,28 @@ impl Wire {
         Ok(())
     }
 
-    /// Whether the failed write may have changed a table without transactions, for where the catalog
-    /// does not know its tables. Neither question starts a snapshot.
-    pub(super) async fn may_have_kept_changes(&mut self, sql: &Sql, error: &Error) -> Result<bool> {
+    /// Whether the failed write may have changed a table without transactions, in a way that the
+    /// catalog does not know of. None of the questions starts a snapshot.
+    pub(super) async fn may_have_kept_changes(
+        &mut self,
+        sql: &Sql,
+        is_certain: bool,
+        error: &Error,
+    ) -> Result<bool> {
+        let knows_tables = is_certain && !self.has_own_names;
+        // Class 42 is for statements that are refused before they run.
+        let has_not_run = error.sqlstate().is_some_and(|state| state.starts_with("42"));
+        if has_not_run || knows_tables && !self.habits.hides_triggers.load(Relaxed) {
+            return Ok(false);
+        }
+        if !self.in_transaction() {
+            // The server gives this warning only if a table with transactions took part as well.
+            let warnings = self.ask("SHOW WARNINGS").await?;
+            let is_partial = warnings.iter().any(|row| text(row, 1) == INCOMPLETE_ROLLBACK);
+            if is_partial || knows_tables {
+                return Ok(is_partial);
+            }
+        }
         let name = |name: &str| quote_identifier(name, Dialect::MySql);
         let written = sql.analysis().references().iter().filter(|it| {
             it.kind == ObjectKind::Table && it.access != Access::READ && it.access != Access::DEFINE
@@ -41,10 +63,6 @@ impl Wire {
                 format!("SHOW CREATE TABLE {schema}{}", name(&table.name))
             })
             .collect();
-        // Class 42 is for statements that are refused before they run.
-        if error.sqlstate().is_some_and(|state| state.starts_with("42")) {
-            return Ok(false);
-        }
         let answer = match self.in_transaction() {
             // The rollback warns if the transaction has changed such a table in any way.
             true => {

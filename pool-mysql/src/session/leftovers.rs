@@ -4,13 +4,12 @@
 //! double the round trips. They are put right just before a statement that reads them, to what a new
 //! connection would show after the same borrow's statements.
 
-use std::fmt::Write;
 use std::ops::RangeInclusive;
 
 use mysql_async::Value;
 use pool_core::Result;
 use pool_core::filter::Sql;
-use pool_core::sql::{Effects, Kind, Lexer, Token, TokenKind};
+use pool_core::sql::{Effects, Lexer, TokenKind};
 
 use super::wire::{Wire, text};
 
@@ -168,49 +167,9 @@ impl Leftovers {
             || reads_counts && self.has_foreign_counts
     }
 
-    /// No statement can set the counts. So where the pool's own has replaced the borrower's, this gives
-    /// the text with their values in place of the calls.
-    pub(super) fn with_counts(&self, sql: &Sql) -> Option<String> {
-        // The body of a routine or a view is run later.
-        if self.row_count.or(self.found_rows).is_none() || sql.analysis().kind() == Kind::Ddl {
-            return None;
-        }
-        let source = sql.text();
-        let mut tokens = Lexer::new(source, sql.syntax())
-            .filter(|token| !token.is_trivia())
-            .take_while(|token| token.kind != TokenKind::Semicolon)
-            .peekable();
-        let (mut rewritten, mut copied) = (String::new(), 0);
-        let (mut previous, mut depth, mut is_in_list) = (None::<Token<'_>>, 0, false);
-        while let Some(token) = tokens.next() {
-            let before = previous.replace(token);
-            depth += i32::from(token.text == "(") - i32::from(token.text == ")");
-            if depth == 0 && token.is_any_word(&["select", "from"]) {
-                is_in_list = token.is_word("select");
-            }
-            let count = match token {
-                _ if before.is_some_and(|before| before.kind == TokenKind::Dot) => None,
-                _ if token.is_word("row_count") => self.row_count,
-                _ if token.is_word("found_rows") => self.found_rows,
-                _ => None,
-            };
-            let Some(count) = count else { continue };
-            let Some(_open) = tokens.next_if(|next| next.text == "(") else { continue };
-            let end = tokens.next_if(|next| next.text == ")")?.offset + 1;
-            // The unused call gives the expression its type, and the warning that MySQL has for one.
-            let call = &source[token.offset..end];
-            let _ = write!(rewritten, "{}IF(1, {count}, {call})", &source[copied..token.offset]);
-            // A column without an alias is named after its text.
-            let is_column = depth == 0
-                && is_in_list
-                && before.is_some_and(|before| before.text == "," || before.is_word("select"))
-                && tokens.peek().is_none_or(|next| next.text == "," || next.is_word("from"));
-            if is_column {
-                let _ = write!(rewritten, " AS `{}`", call.replace('`', "``"));
-            }
-            copied = end;
-        }
-        (copied > 0).then(|| rewritten + &source[copied..])
+    /// What the two counts must read as, where the server's are not the borrower's.
+    pub(super) fn counts(&self) -> (Option<i64>, Option<i64>) {
+        (self.row_count, self.found_rows)
     }
 }
 
@@ -256,7 +215,7 @@ impl Wire {
         if self.leftovers.row_count.and(self.leftovers.found_rows).is_none() {
             self.ask_unnoticed("DO 0").await?;
         }
-        Ok((self.leftovers.row_count, self.leftovers.found_rows))
+        Ok(self.leftovers.counts())
     }
 
     /// Call this before a statement that reads leftovers.

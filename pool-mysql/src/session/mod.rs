@@ -13,6 +13,7 @@ mod leftovers;
 mod login;
 mod machine;
 mod prepared;
+mod stand_ins;
 #[cfg_attr(not(unix), path = "tunnel_absent.rs")]
 mod tunnel;
 mod variables;

@@ -163,17 +163,17 @@ fn reads_sequence(sql: &Sql, effects: &Effects) -> bool {
         && ["lastval", "previous", "currval"].iter().any(|word| has_word(sql, word))
 }
 
-fn cannot_tell(what: &str) -> Error {
-    Error::refused(format!(
-        "the statement reads {what} that may be an earlier borrower's, and the session can no longer be reset: borrow again, and it will be reset in time"
-    ))
-}
-
 impl Wire {
     /// Whether [`guard_variables`](Self::guard_variables) must be awaited before the statement.
     #[inline]
     pub(super) fn must_guard_variables(&self) -> bool {
         self.habits.is_on_guard()
+    }
+
+    /// Whether any last value of a sequence that the session has is an earlier borrower's.
+    #[inline]
+    pub(super) fn has_only_foreign_sequence_values(&self) -> bool {
+        self.variables.earlier.sequences && !self.variables.own.sequences && self.habits.may_reset
     }
 
     /// Whether the statement would be undone by a reset, or would begin something that is.
@@ -253,9 +253,6 @@ impl Wire {
             }
         }
 
-        if has_sequences && !self.variables.own.sequences && reads_sequence(sql, effects) {
-            return Err(self.refuse("a sequence's last value"));
-        }
         if has_variables && (reads_variables || effects.dirties_session) {
             self.clear_variables(sql, effects).await?;
         }
@@ -275,6 +272,7 @@ impl Wire {
             _ => {}
         }
         (self.variables.stage, self.variables.has_run_code) = (Stage::Changed(None), true);
+        self.variables.own.sequences = self.is_mariadb;
         Ok(())
     }
 
@@ -337,7 +335,7 @@ impl Wire {
                 return Ok(());
             }
             if may_be_from_login || self.variables.has_run_code && effects.reads_variables {
-                return Err(self.refuse("a variable"));
+                return Err(self.refuse());
             }
             if self.habits.may_have_set_variables(self.variables.own) {
                 tracing::warn!(
@@ -354,12 +352,14 @@ impl Wire {
         Ok(())
     }
 
-    fn refuse(&self, what: &str) -> Error {
+    fn refuse(&self) -> Error {
         if !self.baseline.can_be_restored() {
             self.habits.closes_instead.store(true, Relaxed);
             self.flags.must_be_closed.store(true, Relaxed);
         }
-        cannot_tell(what)
+        Error::refused(
+            "the statement reads a variable that may be an earlier borrower's, and the session can no longer be reset: borrow again, and it will be reset in time",
+        )
     }
 }
 

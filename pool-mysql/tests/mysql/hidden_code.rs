@@ -10,6 +10,7 @@ on_mysql_family!(
     nobody_reads_an_earlier_borrower_s_variable,
     a_borrower_reads_what_its_own_trigger_set,
     plain_statements_take_one_round_trip,
+    a_hidden_trigger_s_lasting_write_is_reported,
 );
 pool_testkit::tests_for!(a_sequence_s_last_value_is_the_borrower_s_own: mariadb MariaDb);
 
@@ -123,6 +124,27 @@ async fn plain_statements_take_one_round_trip(flavor: Flavor) {
     assert_eq!((round_trips.iter().min(), pool.report().counters.resets), (Some(&4), 0));
 }
 
+async fn a_hidden_trigger_s_lasting_write_is_reported(flavor: Flavor) {
+    let db = restricted(flavor).await;
+    db.execute(
+        "ALTER TABLE audited ADD PRIMARY KEY (n);
+         CREATE TABLE logged (n int PRIMARY KEY);
+         CREATE TABLE log (n int) ENGINE MyISAM;
+         CREATE TRIGGER logs BEFORE INSERT ON logged FOR EACH ROW INSERT INTO log VALUES (NEW.n)",
+    )
+    .await;
+    let pool = Pool::connect(one_connection(db.url())).await.unwrap();
+    for opening in ["DO 0", "BEGIN"] {
+        for (table, stays) in [("audited", false), ("logged", true)] {
+            let mut conn = pool.get().await.unwrap();
+            conn.query_drop(opening).await.unwrap();
+            let error =
+                conn.query_drop(format!("INSERT INTO {table} VALUES (1), (1)")).await.unwrap_err();
+            assert_eq!((error.vendor_code(), error.may_have_committed()), (Some(1062), stays));
+        }
+    }
+}
+
 async fn a_sequence_s_last_value_is_the_borrower_s_own(flavor: Flavor) {
     let db = TestDb::new(flavor).await;
     db.execute_as_user(
@@ -132,9 +154,13 @@ async fn a_sequence_s_last_value_is_the_borrower_s_own(flavor: Flavor) {
     for earlier in ["SELECT NEXTVAL(s)", "INSERT INTO t () VALUES ()"] {
         for opening in ["DO 0", "BEGIN", "INSERT INTO u VALUES (1)"] {
             let pool = Pool::connect(one_connection(db.url())).await.unwrap();
+            // After this the pool does not expect a read to follow the opening.
+            pool.query_drop(earlier).await.unwrap();
+            pool.get().await.unwrap().query_drop(opening).await.unwrap();
             pool.query_drop(earlier).await.unwrap();
             let mut conn = pool.get().await.unwrap();
             conn.query_drop(opening).await.unwrap();
+            assert_eq!(read(&mut conn, "SELECT PREVIOUS VALUE FOR s").await, None);
             assert_eq!(read(&mut conn, "SELECT LASTVAL(s)").await, None, "{earlier}; {opening}");
             let next = read(&mut conn, "SELECT NEXT VALUE FOR s").await;
             assert_eq!(read(&mut conn, "SELECT PREVIOUS VALUE FOR s").await, next);
