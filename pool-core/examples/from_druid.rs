@@ -7,6 +7,9 @@
 use std::error::Error;
 use std::process::ExitCode;
 
+// The drivers read the URLs, so they must be linked.
+use pool_mysql as _;
+use pool_postgres as _;
 use serde_json::Map;
 
 fn main() -> ExitCode {

@@ -90,7 +90,8 @@ impl fmt::Debug for Failure<'_> {
 }
 
 /// Judges errors. Those given to [`Config::sorter`](crate::Config::sorter) are asked first, then
-/// the registered ones by name, then the built-in one; the first answer stands.
+/// the registered ones by name, then the built-in one; the first answer stands. If none
+/// answers, a lost connection is [`Broken`](Verdict::Broken) and any other is kept.
 pub trait Sorter: Send + Sync + 'static {
     /// The verdict, or `None` to leave it to the next sorter.
     fn sort(&self, failure: &Failure<'_>) -> Option<Verdict>;
@@ -124,7 +125,11 @@ impl SorterRegistration {
 pub(crate) struct Sorters(Vec<Arc<dyn Sorter>>);
 
 impl Sorters {
-    pub(crate) fn choose(own: &[Arc<dyn Sorter>], db_type: DbType) -> Result<Self> {
+    pub(crate) fn choose(
+        own: &[Arc<dyn Sorter>],
+        db_type: DbType,
+        is_required: bool,
+    ) -> Result<Self> {
         let mut registered: Vec<_> = inventory::iter::<SorterRegistration>().collect();
         registered.sort_by_key(|registration| (registration.last_word, registration.name));
         let mut sorters = own.to_vec();
@@ -133,7 +138,7 @@ impl Sorters {
                 .map_err(|_| Error::config(format!("the sorter `{name}` panicked")))?;
             sorters.extend(created.map(Arc::from));
         }
-        if sorters.is_empty() {
+        if is_required && sorters.is_empty() {
             return Err(Error::config(format!(
                 "no exception sorter matches db_type = {db_type}: link one with `use pool_sorters as _;` \
                  or give one to Config::sorter"
@@ -148,8 +153,8 @@ impl Sorters {
             return Verdict::Keep;
         }
         let failure = Failure::from(error);
-        let ask =
-            || self.0.iter().find_map(|sorter| sorter.sort(&failure)).unwrap_or(Verdict::Keep);
+        let unsorted = if failure.connection_lost { Verdict::Broken } else { Verdict::Keep };
+        let ask = || self.0.iter().find_map(|sorter| sorter.sort(&failure)).unwrap_or(unsorted);
         catch_unwind(AssertUnwindSafe(ask)).unwrap_or(Verdict::Retire)
     }
 }

@@ -2,14 +2,26 @@
 
 use std::time::Duration;
 
+use pool_core::sql::Dialect;
 use pool_core::target::{
-    ChannelBinding, DbType, Host, Protocol, Secret, ServerRole, Target, TlsMode, UrlError,
-    url_from_env,
+    DbType, Host, Secret, ServerRole, Target, TlsMode, UrlError, url_from_env,
 };
+use pool_postgres::url::ChannelBinding;
+
+/// What the URL's driver makes of it, with its own settings as `Debug` shows them.
+fn read(url: &str) -> Result<(Target, String), UrlError> {
+    match DbType::from_url(url).map(DbType::dialect) {
+        Some(Dialect::MySql) => pool_mysql::url::parse(url).map(|it| (it.0, format!("{:?}", it.1))),
+        _ => pool_postgres::url::parse(url).map(|it| (it.0, format!("{:?}", it.1))),
+    }
+}
 
 fn parse(url: &str) -> Result<Target, UrlError> {
-    let protocol = DbType::from_url(url).and_then(DbType::protocol);
-    Target::parse(url, protocol.unwrap_or(Protocol::Postgres))
+    Ok(read(url)?.0)
+}
+
+fn postgres(url: &str) -> pool_postgres::url::Settings {
+    pool_postgres::url::parse(url).unwrap().1
 }
 
 #[track_caller]
@@ -31,17 +43,17 @@ fn noted(target: &Target, text: &str) -> bool {
 
 /// Everything that could reach a log.
 fn shown(url: &str) -> String {
-    match parse(url) {
-        Ok(target) => format!("{target} {target:?}"),
+    match read(url) {
+        Ok((target, settings)) => format!("{target} {target:?} {settings}"),
         Err(error) => format!("{error} {error:?}"),
     }
 }
 
 /// Whether `url` gives the result that the case file describes in words.
 fn gives(url: &str, result: &str) -> bool {
-    let is = |db_type| DbType::from_url(url) == Some(db_type);
+    let is = |name| DbType::from_url(url).map(DbType::name) == Some(name);
     let t = || ok(url);
-    let sales = || t().postgres.options.as_deref() == Some("-c search_path=sales");
+    let sales = || postgres(url).options().as_deref() == Some("-c search_path=sales");
     match result {
         "password k/3?z" => password(&t()) == "k/3?z",
         "error that suggests percent-encoding and repeats no part of the password" => {
@@ -65,7 +77,8 @@ fn gives(url: &str, result: &str) -> bool {
             t().tls.mode == TlsMode::VerifyFull && t().tls.root_cert == Some("ca.pem".into())
         }
         "TLS, no fall-back to plain text" => {
-            t().tls.mode == TlsMode::Require && t().tls.channel_binding == ChannelBinding::Require
+            t().tls.mode == TlsMode::Require
+                && postgres(url).channel_binding == ChannelBinding::Require
         }
         "error that lists the modes" => {
             refused(url, &["disable, allow, prefer, require, verify-ca, verify-full"])
@@ -75,7 +88,7 @@ fn gives(url: &str, result: &str) -> bool {
             t().to_string() == "localhost:5441,localhost:5442/shop"
                 && t().role == ServerRole::Writable
         }
-        "no named statements, no reliance on session state" => t().postgres.pgbouncer,
+        "no named statements, no reliance on session state" => postgres(url).pgbouncer,
         "error that names sslmoed and suggests sslmode" => {
             refused(url, &["`sslmoed`", "`sslmode`"])
         }
@@ -89,7 +102,7 @@ fn gives(url: &str, result: &str) -> bool {
         }
         "TLS required" => t().tls.mode == TlsMode::Require,
         "db_type mysql, utf8mb4, no TLS" => {
-            is(DbType::MYSQL) && noted(&t(), "UTF-8") && t().tls.mode == TlsMode::Disable
+            is("mysql") && noted(&t(), "UTF-8") && t().tls.mode == TlsMode::Disable
         }
         "TLS with the name checked; connect_timeout 3 s" => {
             t().tls.mode == TlsMode::VerifyFull
@@ -98,19 +111,17 @@ fn gives(url: &str, result: &str) -> bool {
         "canary appears in no error, log, Debug output or page" => {
             password(&t()) == "canary" && !shown(url).contains("canary")
         }
-        "db_type mariadb" => is(DbType::MARIADB) && parse(url).is_ok(),
-        "db_type mysql" => is(DbType::MYSQL) && parse(url).is_ok(),
-        "db_type tidb, MySQL protocol" => {
-            is(DbType::TIDB) && Target::parse(url, Protocol::MySql).is_ok()
-        }
+        "db_type mariadb" => is("mariadb") && parse(url).is_ok(),
+        "db_type mysql" => is("mysql") && parse(url).is_ok(),
+        "db_type tidb, MySQL protocol" => is("tidb") && pool_mysql::url::parse(url).is_ok(),
         "db_type oceanbase, MySQL protocol" => {
-            is(DbType::OCEANBASE) && Target::parse(url, Protocol::MySql).is_ok()
+            is("oceanbase") && pool_mysql::url::parse(url).is_ok()
         }
         "db_type oracle; error saying that no linked driver speaks it" => {
             refused(url, &["oracle", "no linked driver speaks it"])
         }
-        "error that points to pool-mysql" => Target::parse(url, Protocol::Postgres)
-            .is_err_and(|error| error.to_string().contains("pool-mysql")),
+        "error that points to pool-mysql" => pool_postgres::url::parse(url)
+            .is_err_and(|error| error.to_string().contains("open it with pool-mysql")),
         _ => panic!("no check is written for: {result}"),
     }
 }
@@ -144,7 +155,7 @@ fn a_pasted_url_gives_the_same_result_as_a_clean_one() {
             url.replace('&', "&amp;"),
             shouted,
         ] {
-            assert_eq!(parse(&pasted), parse(url), "{pasted}");
+            assert_eq!(read(&pasted), read(url), "{pasted}");
         }
     }
 }
@@ -186,6 +197,9 @@ fn bad_urls_are_refused_with_their_cause() {
         ("user= password=x", "run into"),
         ("jdbc:mysql://db?password=a+b", "%2B"),
         ("mysql+srv://db", "SRV"),
+        ("jdbc:oceanbase:oracle://db", "Oracle mode"),
+        ("jdbc:sybase:Tds:db", "sybase, and no linked driver speaks it"),
+        ("jdbc:log4jdbc:unheard://db", "unheard, and no linked driver speaks it"),
         ("mysql://db?enable_cleartext_plugin=true", "unprotected"),
         ("mysql://db?characterEncoding=GBK", "UTF-8"),
         ("mysql://db?sessionVariables=a b=1", "system variables"),
@@ -242,28 +256,31 @@ fn hosts_ports_and_addresses_pair_up() {
 
 #[test]
 fn session_settings_are_escaped_for_their_server() {
-    let target = ok(r"postgres://db?schema=My%20a\b&options=-c+geqo%3Doff&connection_limit=5");
-    assert_eq!(
-        target.postgres.options.as_deref(),
-        Some(r#"-c geqo=off -c search_path="My\ a\\b""#)
-    );
+    let url = r"postgres://db?schema=My%20a\b&options=-c+geqo%3Doff&connection_limit=5";
+    let (target, settings) = pool_postgres::url::parse(url).unwrap();
+    assert_eq!(settings.options().as_deref(), Some(r#"-c geqo=off -c search_path="My\ a\\b""#));
     assert!(noted(&target, "max_active"));
 
-    let target =
-        ok("jdbc:mysql://db?sessionVariables=sql_mode='A,B',wait_timeout=60&time_zone=GMT%2B8");
-    assert!(target.mysql.found_rows);
+    let (_, settings) = pool_mysql::url::parse(
+        "jdbc:mysql://db?sessionVariables=sql_mode='A,B',wait_timeout=60&time_zone=GMT%2B8",
+    )
+    .unwrap();
+    assert!(settings.found_rows);
     assert_eq!(
-        target.mysql.set_statement().unwrap(),
+        settings.set_statement().unwrap(),
         "SET SESSION sql_mode = 'A,B', SESSION wait_timeout = 60, SESSION time_zone = '+08:00'"
     );
 }
 
 #[test]
 fn javas_time_zone_reaches_the_session_only_when_forced() {
-    let target = ok("jdbc:mysql://db?serverTimezone=UTC");
-    assert!(target.mysql.session_variables.is_empty() && noted(&target, "serverTimezone"));
-    let target = ok("jdbc:mysql://db?serverTimezone=UTC&forceConnectionTimeZoneToSession=true");
-    assert_eq!(target.mysql.session_variables, [("time_zone".into(), "+00:00".into())]);
+    let (target, settings) = pool_mysql::url::parse("jdbc:mysql://db?serverTimezone=UTC").unwrap();
+    assert!(settings.session_variables.is_empty() && noted(&target, "serverTimezone"));
+    let (_, settings) = pool_mysql::url::parse(
+        "jdbc:mysql://db?serverTimezone=UTC&forceConnectionTimeZoneToSession=true",
+    )
+    .unwrap();
+    assert_eq!(settings.session_variables, [("time_zone".into(), "+00:00".into())]);
 }
 
 #[test]
@@ -281,20 +298,16 @@ fn timeouts_are_read_in_their_own_drivers_unit() {
 #[test]
 fn db_types_come_from_prefixes_and_names() {
     for (url, name) in [
-        ("jdbc:oceanbase:oracle://db", "oceanbase_oracle"),
         ("jdbc:polardbx://db", "polardbx"),
         ("jdbc:polardb2://db", "polardb2"),
         ("jdbc:polardb1://db", "polardb"),
         ("jdbc:goldendb://db", "mysql"),
-        ("jdbc:sybase:Tds:db", "sybase"),
-        ("jdbc:TAOS-RS://db", "taosdata"),
-        ("jdbc:log4jdbc:unheard://db", "log4jdbc"),
         ("dbname = shop", "postgresql"),
     ] {
         assert_eq!(DbType::from_url(url), Some(name.parse().unwrap()), "{url}");
     }
     assert_eq!(DbType::from_url("jdbc:mysqlish://db"), None);
-    assert_eq!("Redshift".parse::<DbType>().unwrap().protocol(), Some(Protocol::Postgres));
+    assert_eq!("Redshift".parse::<DbType>().unwrap().dialect(), Dialect::Postgres);
     assert!("mariabd".parse::<DbType>().unwrap_err().to_string().contains("`mariadb`"));
     let db_type: DbType = serde_json::from_str(r#""postgres""#).unwrap();
     assert_eq!(serde_json::to_string(&db_type).unwrap(), r#""postgresql""#);
@@ -382,7 +395,7 @@ fn neons_pooled_hosts_count_as_pgbouncer() {
         ("ep-a-1.eu-central-1.aws.neon.tech/db", false),
         ("my-pooler.example.com/db", false),
     ] {
-        assert_eq!(ok(&format!("postgres://{rest}")).postgres.pgbouncer, expected, "{rest}");
+        assert_eq!(postgres(&format!("postgres://{rest}")).pgbouncer, expected, "{rest}");
     }
 }
 

@@ -27,6 +27,7 @@ pub(crate) fn server(pool: &PoolInfo) -> (Option<&str>, Option<u16>) {
     match &pool.target.hosts[..] {
         [Host::Tcp { name, port, .. }] => (Some(name), Some(*port)),
         [Host::Unix(path)] => (path.to_str(), None),
+        [Host::Other(name)] => (Some(name), None),
         _ => (None, None),
     }
 }

@@ -44,6 +44,7 @@ mod scope;
 mod session;
 mod statement;
 mod transaction;
+pub mod url;
 
 pub use mysql_async::{self, Column, IsolationLevel, Params, Row, TxOpts, Value, params};
 // The code that `#[derive(FromRow)]` and `#[derive(FromValue)]` write names these at a crate's root.

@@ -49,6 +49,7 @@ mod session;
 mod statement;
 mod stream;
 mod transaction;
+pub mod url;
 
 pub use pool_core::{Config, Error, ErrorKind, Limits, Result};
 pub use tokio_postgres::{

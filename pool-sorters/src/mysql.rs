@@ -1,5 +1,5 @@
 use pool_core::sorter::{Failure, Sorter, SorterRegistration, Verdict};
-use pool_core::target::Protocol;
+use pool_core::sql::Dialect;
 
 /// The sorter for MySQL, MariaDB, TiDB, OceanBase and their kin. Whatever Druid's
 /// `MySqlExceptionSorter` holds fatal keeps the connection from being lent again.
@@ -7,8 +7,8 @@ use pool_core::target::Protocol;
 pub struct MySqlSorter;
 
 pool_core::submit! {
-    SorterRegistration::new("mysql", |db_type| match db_type.protocol() {
-        Some(Protocol::MySql) => Some(Box::new(MySqlSorter)),
+    SorterRegistration::new("mysql", |db_type| match db_type.dialect() {
+        Dialect::MySql => Some(Box::new(MySqlSorter)),
         _ => None,
     })
     .asked_last()

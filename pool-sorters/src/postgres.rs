@@ -1,13 +1,13 @@
 use pool_core::sorter::{Failure, Sorter, SorterRegistration, Verdict};
-use pool_core::target::Protocol;
+use pool_core::sql::Dialect;
 
 /// The sorter for PostgreSQL and its kin. It never reads an error's text.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PostgresSorter;
 
 pool_core::submit! {
-    SorterRegistration::new("postgresql", |db_type| match db_type.protocol() {
-        Some(Protocol::Postgres) => Some(Box::new(PostgresSorter)),
+    SorterRegistration::new("postgresql", |db_type| match db_type.dialect() {
+        Dialect::Postgres => Some(Box::new(PostgresSorter)),
         _ => None,
     })
     .asked_last()

@@ -8,20 +8,25 @@ use std::time::Duration;
 use example_filter as _;
 use example_sorter as _;
 use pool_core::driver::{ConnectError, Connector, Driver, Endpoint, Profile, Session};
-use pool_core::target::{Protocol, Target};
+use pool_core::sql::Dialect;
+use pool_core::target::{DbType, Host, Protocol, Target};
 use pool_core::{Config, Error, ErrorKind, Pool, Result, async_trait};
+
+const OFFLINE: DbType = DbType::new("offline", Dialect::Postgres, &["offline"]);
+
+/// Every URL leads nowhere.
+const PROTOCOL: Protocol = Protocol::new("offline", &[OFFLINE], |_| {
+    Ok(Target::new(OFFLINE, Host::Other("nowhere".into())))
+});
 
 /// A driver that opens no socket, and turns every connect down.
 struct Offline;
 
 impl Driver for Offline {
     fn profile(&self) -> Profile {
-        Profile {
-            protocol: Protocol::Postgres,
-            validate_after_idle: Duration::from_secs(1),
-            statement_cache_size: 0,
-            virtual_time: false,
-        }
+        let mut profile = Profile::new(PROTOCOL);
+        profile.requires_sorter = true;
+        profile
     }
 
     fn connector(&self, _: &Target, _: &Config) -> Result<Box<dyn Connector>> {
@@ -38,7 +43,7 @@ impl Connector for Offline {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let pool = Pool::lazy(Offline, Config::new("postgres://app@localhost/shop").fail_fast(true))?;
+    let pool = Pool::lazy(Offline, Config::new("offline:").fail_fast(true))?;
     match pool.health_check(Duration::from_secs(30)).await {
         Err(error) if error.kind() == ErrorKind::Connect => {}
         other => return other,

@@ -224,7 +224,11 @@ impl Config {
         Self::default().url(url)
     }
 
-    /// The default settings, for the server that `DATABASE_URL` and libpq's `PG*` variables name.
+    /// The default settings, for the server that `DATABASE_URL` names, with the variables of the
+    /// drivers that are linked: pool-postgres reads libpq's `PG*`.
+    ///
+    /// # Errors
+    /// If none of the variables is set, or one asks for what cannot be done.
     pub fn from_env() -> Result<Self> {
         // A value that is not Unicode must not pass for an unset variable.
         let get = |name: &str| std::env::var_os(name).map(|it| it.to_string_lossy().into_owned());

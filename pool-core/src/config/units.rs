@@ -44,6 +44,9 @@ pub mod time_limit {
     use super::*;
 
     /// Reads the limit.
+    ///
+    /// # Errors
+    /// If the value has none of these forms.
     pub fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Option<Duration>, D::Error> {
@@ -54,6 +57,9 @@ pub mod time_limit {
     }
 
     /// Writes the limit.
+    ///
+    /// # Errors
+    /// If the serializer fails.
     pub fn serialize<S: Serializer>(
         limit: &Option<Duration>,
         serializer: S,
@@ -88,6 +94,9 @@ pub mod count_limit {
     use super::*;
 
     /// Reads the limit.
+    ///
+    /// # Errors
+    /// If the value has none of these forms.
     pub fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Option<u64>, D::Error> {
@@ -95,6 +104,9 @@ pub mod count_limit {
     }
 
     /// Writes the limit.
+    ///
+    /// # Errors
+    /// If the serializer fails.
     pub fn serialize<S: Serializer>(limit: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
         write_limit(*limit, serializer)
     }
@@ -107,6 +119,9 @@ pub mod size_limit {
     pub use super::count_limit::serialize;
 
     /// Reads the limit.
+    ///
+    /// # Errors
+    /// If the value has none of these forms.
     pub fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Option<u64>, D::Error> {
@@ -117,6 +132,9 @@ pub mod size_limit {
 }
 
 /// A list of texts, or one text alone.
+///
+/// # Errors
+/// If the value is anything else.
 pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a text or a list of texts")]
@@ -134,6 +152,9 @@ pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Str
 }
 
 /// A list of names, or one text with commas between them, as the environment gives it.
+///
+/// # Errors
+/// If the value is anything else.
 pub fn names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     Ok(one_or_many(deserializer)?
         .iter()

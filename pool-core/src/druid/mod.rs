@@ -1,4 +1,5 @@
 //! Reads the Druid data sources of a Spring Boot file. Needs the feature `druid`.
+//! Each URL is read by its driver, so a data source whose driver is not linked is left out.
 //!
 //! ```no_run
 //! let import = pool_core::druid::import("application.yml")?;
@@ -54,7 +55,7 @@ impl fmt::Debug for Import {
 /// from the environment.
 ///
 /// # Errors
-/// If the file is unreadable, malformed or over 1 MiB, has no MySQL or PostgreSQL data source, or
+/// If the file is unreadable, malformed or over 1 MiB, has no data source for a linked driver, or
 /// has a value that cannot be translated. The error names the key or the line.
 pub fn import(path: impl AsRef<Path>) -> Result<Import> {
     // The standard library may panic at a name that no variable can have.
@@ -63,6 +64,9 @@ pub fn import(path: impl AsRef<Path>) -> Result<Import> {
 }
 
 /// [`import`], with `env` in place of the environment.
+///
+/// # Errors
+/// As for [`import`].
 pub fn import_with(path: impl AsRef<Path>, env: impl Fn(&str) -> Option<String>) -> Result<Import> {
     let path = path.as_ref();
     File::read(path, &env)

@@ -22,8 +22,7 @@ use crate::session::credentials::{Credentials, LoginRecord};
 use crate::session::{ConnectError, Driver, Profile};
 use crate::shelf::Shelf;
 use crate::sorter::Sorters;
-use crate::sql::Dialect;
-use crate::target::{DbType, Protocol, Target};
+use crate::target::{DbType, Target};
 use crate::text_cache::TextCache;
 use crate::{Config, Error, ErrorKind, Limits, PoolId, Result, validator};
 
@@ -199,14 +198,11 @@ fn settle(config: &mut Config, profile: Profile) -> Result<(DbType, Target)> {
     if config.url.trim().is_empty() {
         return Err(Error::config("url is not set"));
     }
-    let mut target = Target::parse(&config.url, profile.protocol)
-        .map_err(|error| Error::config(format!("url: {error}")))?;
-    let db_type = config
-        .db_type
-        .or_else(|| DbType::from_url(&config.url))
-        .ok_or_else(|| Error::config("db_type is not set"))?;
-    db_type
-        .check_protocol(profile.protocol)
+    let mut target = profile.protocol.parse(&config.url)?;
+    let db_type = config.db_type.unwrap_or(target.db_type);
+    profile
+        .protocol
+        .check(db_type)
         .map_err(|error| Error::config(format!("db_type = {db_type}: {error}")))?;
     config.db_type = Some(db_type);
 
@@ -220,13 +216,6 @@ fn settle(config: &mut Config, profile: Profile) -> Result<(DbType, Target)> {
     Ok((db_type, target))
 }
 
-fn dialect_of(protocol: Protocol) -> Dialect {
-    match protocol {
-        Protocol::Postgres => Dialect::Postgres,
-        Protocol::MySql => Dialect::MySql,
-    }
-}
-
 async fn start(
     id: PoolId,
     site: &'static Location<'static>,
@@ -236,13 +225,13 @@ async fn start(
     prove_login: bool,
 ) -> Result<Arc<Shared>, Failure> {
     let profile = driver.profile();
-    let dialect = dialect_of(profile.protocol);
+    let dialect = profile.protocol.dialect();
     let chain = Chain::start(Setup { pool: id, dialect, config: &mut config })
         .await
         .map_err(Failure::Setup)?;
 
     let chosen = settle(&mut config, profile).and_then(|(db_type, target)| {
-        let sorters = Sorters::choose(&config.sorters, db_type)?;
+        let sorters = Sorters::choose(&config.sorters, db_type, profile.requires_sorter)?;
         let connector = driver.connector(&target, &config)?;
         Ok((db_type, target, sorters, connector))
     });

@@ -31,7 +31,7 @@ impl Endpoint {
         Self { target, credentials, host, address, on_trial: Weak::new() }
     }
 
-    /// All that the URL says.
+    /// What the URL says.
     pub fn target(&self) -> &Target {
         &self.target
     }
@@ -41,12 +41,15 @@ impl Endpoint {
         &self.host
     }
 
-    /// This server's address; `None` for a Unix socket.
+    /// This server's address; `None` unless the host is a [`Host::Tcp`].
     pub fn address(&self) -> Option<SocketAddr> {
         self.address
     }
 
     /// Whom to log in as now. Ask for each new connection, cancel connections too.
+    ///
+    /// # Errors
+    /// If the password file or the credentials provider fails.
     pub async fn login(&self) -> Result<Login> {
         match self.on_trial.upgrade() {
             Some(login) => Ok(Login::clone(&login)),
@@ -57,6 +60,9 @@ impl Endpoint {
     /// Runs `attempt`, which logs in to the endpoint that it is given, under the pool's rules for a
     /// refused login: one retry if fresh credentials differ, and a pause before the same are sent
     /// again. The pool opens sessions through this; a driver opens its side connections so.
+    ///
+    /// # Errors
+    /// If there are no credentials to be had, or `attempt` fails.
     pub async fn connect<T, F: Future<Output = Result<T, ConnectError>>>(
         &self,
         attempt: impl Fn(Self) -> F,

@@ -1,187 +1,78 @@
-//! Database products, by Druid's names, and the wire protocol of each.
+//! Database products.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::error::{UrlError, is_name, nearest, refuse};
-use super::scheme::Scheme;
+use super::error::{is_name, nearest};
+use super::parser::Scheme;
+use super::protocol::registered_db_types;
+use crate::sql::Dialect;
 
-/// A wire protocol that one of the drivers speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Protocol {
-    /// Spoken by pool-postgres.
-    Postgres,
-    /// Spoken by pool-mysql.
-    MySql,
-}
-
-impl Protocol {
-    fn driver_crate(self) -> &'static str {
-        match self {
-            Self::Postgres => "pool-postgres",
-            Self::MySql => "pool-mysql",
-        }
-    }
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Postgres => "PostgreSQL",
-            Self::MySql => "MySQL",
-        })
-    }
-}
-
-/// A database product, such as `postgresql` or `tidb`. Others than the constants come from `parse`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// A database product, such as `postgresql` or `tidb`. Each driver declares those that it can open.
+/// `parse` finds one by name among the drivers that are linked.
+#[derive(Clone, Copy)]
 pub struct DbType {
     name: &'static str,
-    protocol: Option<Protocol>,
+    dialect: Dialect,
+    pub(super) schemes: &'static [&'static str],
 }
-
-const fn postgres(name: &'static str) -> DbType {
-    DbType { name, protocol: Some(Protocol::Postgres) }
-}
-
-const fn mysql(name: &'static str) -> DbType {
-    DbType { name, protocol: Some(Protocol::MySql) }
-}
-
-const fn other(name: &'static str) -> DbType {
-    DbType { name, protocol: None }
-}
-
-/// Every type, with the URL schemes that select it. The longest matching scheme wins.
-pub(super) const TYPES: &[(DbType, &[&str])] = &[
-    (DbType::POSTGRESQL, &["postgresql", "postgres", "pgsql"]),
-    (postgres("edb"), &["edb"]),
-    (postgres("polardb2"), &["polardb2"]),
-    (DbType::POLARDB, &["polardb"]),
-    (postgres("greenplum"), &["pivotal:greenplum", "datadirect:greenplum"]),
-    (postgres("gaussdb"), &["opengauss", "gaussdb", "dws:iam"]),
-    (postgres("kingbase"), &["kingbase", "kingbase8"]),
-    (postgres("highgo"), &["highgo"]),
-    (postgres("redshift"), &["redshift"]),
-    (postgres("hologres"), &[]),
-    (postgres("cockroachdb"), &["cockroachdb"]),
-    (postgres("yugabytedb"), &["yugabytedb"]),
-    (DbType::MYSQL, &["mysql", "mysql2", "cobar", "goldendb"]),
-    (DbType::MARIADB, &["mariadb"]),
-    (DbType::TIDB, &["tidb"]),
-    (DbType::OCEANBASE, &["oceanbase"]),
-    (mysql("polardbx"), &["polardbx"]),
-    (mysql("goldendb"), &[]),
-    (mysql("doris"), &[]),
-    (mysql("starrocks"), &[]),
-    (mysql("ads"), &[]),
-    (mysql("drds"), &[]),
-    (other("oceanbase_oracle"), &["oceanbase:oracle"]),
-    (other("gbase"), &["gbase"]),
-    (other("clickhouse"), &["clickhouse"]),
-    (other("h2"), &["h2"]),
-    (other("derby"), &["derby"]),
-    (other("oracle"), &["oracle", "yasdb"]),
-    (other("ali_oracle"), &["alibaba:oracle"]),
-    (other("sqlserver"), &["microsoft", "sqlserver", "mssql"]),
-    (other("sybase"), &["sybase"]),
-    (other("jtds"), &["jtds"]),
-    (other("mock"), &["fake", "mock", "mckoi"]),
-    (other("hsql"), &["hsqldb"]),
-    (other("odps"), &["odps"]),
-    (other("db2"), &["db2"]),
-    (other("sqlite"), &["sqlite"]),
-    (other("ingres"), &["ingres"]),
-    (other("lealone"), &["lealone"]),
-    (other("cloudscape"), &["cloudscape"]),
-    (other("informix"), &["informix-sqli"]),
-    (other("timesten"), &["timesten"]),
-    (other("as400"), &["as400"]),
-    (other("sapdb"), &["sapdb"]),
-    (other("JSQLConnect"), &["JSQLConnect"]),
-    (other("JTurbo"), &["JTurbo"]),
-    (other("firebirdsql"), &["firebirdsql"]),
-    (other("interbase"), &["interbase"]),
-    (other("pointbase"), &["pointbase"]),
-    (other("edbc"), &["edbc"]),
-    (other("mimer"), &["mimer:multi1"]),
-    (other("dm"), &["dm"]),
-    (other("xugu"), &["xugu"]),
-    (DbType::LOG4JDBC, &[]),
-    (other("hive"), &["hive", "hive2"]),
-    (other("phoenix"), &["phoenix"]),
-    (other("kylin"), &["kylin"]),
-    (other("elastic_search"), &["elastic"]),
-    (other("presto"), &["presto"]),
-    (other("trino"), &["trino"]),
-    (other("kdb"), &["inspur"]),
-    (other("taosdata"), &["TAOS", "TAOS-RS"]),
-    (other("oscar"), &["oscar"]),
-    (other("sundb"), &["sundb"]),
-];
 
 impl DbType {
-    /// PostgreSQL.
-    pub const POSTGRESQL: Self = postgres("postgresql");
-    /// MySQL.
-    pub const MYSQL: Self = mysql("mysql");
-    /// MariaDB.
-    pub const MARIADB: Self = mysql("mariadb");
-    /// TiDB.
-    pub const TIDB: Self = mysql("tidb");
-    /// OceanBase in its MySQL mode.
-    pub const OCEANBASE: Self = mysql("oceanbase");
-    pub(super) const POLARDB: Self = postgres("polardb");
-    pub(super) const LOG4JDBC: Self = other("log4jdbc");
+    /// A product, and the URL schemes that select it, each without its colon.
+    pub const fn new(
+        name: &'static str,
+        dialect: Dialect,
+        schemes: &'static [&'static str],
+    ) -> Self {
+        Self { name, dialect, schemes }
+    }
 
     /// The name that the `db_type` setting takes.
     pub const fn name(self) -> &'static str {
         self.name
     }
 
-    /// The protocol that reaches this product, if one of the drivers speaks it.
-    pub const fn protocol(self) -> Option<Protocol> {
-        self.protocol
+    /// The SQL that it reads.
+    pub const fn dialect(self) -> Dialect {
+        self.dialect
     }
 
-    /// The type that a URL's scheme names. The rest of the URL is not checked.
+    /// The linked drivers' type that a URL's scheme names. The rest of the URL is not checked.
     pub fn from_url(url: &str) -> Option<Self> {
-        Scheme::recognise(url).ok().map(|scheme| scheme.db_type)
+        Scheme::among(url, registered_db_types()).ok().map(|scheme| scheme.db_type)
     }
+}
 
-    /// Checks that a driver of `protocol` can reach this product.
-    ///
-    /// # Errors
-    /// Names the driver crate to use instead, or says that there is none.
-    pub(crate) fn check_protocol(self, protocol: Protocol) -> Result<(), UrlError> {
-        match self.protocol {
-            Some(own) if own == protocol => Ok(()),
-            Some(own) => refuse!(
-                "db_type {self} uses the {own} protocol, not {protocol}: open it with {}",
-                own.driver_crate()
-            ),
-            None => refuse!(
-                "db_type is {self}, and no linked driver speaks it: there are drivers for the PostgreSQL and MySQL protocols"
-            ),
-        }
+/// Two drivers may declare the same product, with different schemes.
+impl PartialEq for DbType {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for DbType {}
+
+impl std::hash::Hash for DbType {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
     }
 }
 
 impl FromStr for DbType {
     type Err = UnknownDbType;
 
+    /// Takes a type's name, or else one of its schemes, such as `postgres`.
     fn from_str(name: &str) -> Result<Self, UnknownDbType> {
         let name = name.trim();
-        if name.eq_ignore_ascii_case("postgres") {
-            return Ok(Self::POSTGRESQL);
-        }
-        let all = || TYPES.iter().map(|(db_type, _)| *db_type);
-        all().find(|known| known.name.eq_ignore_ascii_case(name)).ok_or_else(|| UnknownDbType {
-            typed: is_name(name).then(|| name.to_owned()),
-            nearest: nearest(name, all().map(Self::name)),
-        })
+        let is_it = |known: &&str| is_name(name) && known.eq_ignore_ascii_case(name);
+        (registered_db_types().find(|known| is_it(&known.name)))
+            .or_else(|| registered_db_types().find(|known| known.schemes.iter().any(is_it)))
+            .ok_or_else(|| UnknownDbType {
+                typed: is_name(name).then(|| name.to_owned()),
+                nearest: nearest(name, registered_db_types().map(Self::name)),
+            })
     }
 }
 
@@ -209,7 +100,7 @@ impl<'de> Deserialize<'de> for DbType {
     }
 }
 
-/// A name that is no [`DbType`]. The message gives the nearest one that is.
+/// A name that is no linked driver's [`DbType`]. The message gives the nearest one that is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnknownDbType {
     /// Left out unless it looks like a name: it may be a URL put under the wrong key.
@@ -223,7 +114,10 @@ impl fmt::Display for UnknownDbType {
         if let Some(typed) = &self.typed {
             write!(f, " `{typed}`")?;
         }
-        write!(f, "; the nearest known one is `{}`", self.nearest)
+        match self.nearest {
+            "" => f.write_str("; no driver is linked"),
+            nearest => write!(f, "; the nearest known one is `{nearest}`"),
+        }
     }
 }
 

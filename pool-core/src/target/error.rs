@@ -7,7 +7,8 @@ use std::fmt;
 pub struct UrlError(String);
 
 impl UrlError {
-    pub(super) fn new(message: impl Into<String>) -> Self {
+    /// `message` reaches logs, so it must not quote the URL.
+    pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }
 }
@@ -20,6 +21,12 @@ impl fmt::Display for UrlError {
 
 impl std::error::Error for UrlError {}
 
+impl From<UrlError> for crate::Error {
+    fn from(error: UrlError) -> Self {
+        Self::config(format!("url: {error}"))
+    }
+}
+
 /// Returns early with a formatted [`UrlError`].
 macro_rules! refuse {
     ($($message:tt)+) => {
@@ -29,7 +36,7 @@ macro_rules! refuse {
 pub(super) use refuse;
 
 /// Whether `text` is shaped like a name, and so is fit to be quoted in a message.
-pub(super) fn is_name(text: &str) -> bool {
+pub fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len())
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-.".contains(&b))
 }

@@ -1,39 +1,31 @@
-//! Connection URLs: which server to reach, as whom, and how. Nothing here does I/O.
+//! What a connection URL says: which server to reach, as whom, and how. Nothing here does I/O.
 //!
-//! `scheme` recognises the kind of URL, `syntax` cuts it into parts, the tables in `params` apply
-//! each parameter to a `draft`, and `hosts` and `tls` settle what several parameters decide together.
-//!
-//! Errors and notes are built from our own words and the names in our tables, because a stray
-//! delimiter can put part of a password anywhere. The one exception is the name of an unknown
-//! parameter, where `syntax` has ruled that out.
+//! Each driver declares a [`Protocol`], with its [`DbType`]s and a function that reads a URL into a
+//! [`Target`]. A driver whose URLs name network servers can build that function on the [`parser`].
 
 mod db_type;
-mod draft;
-mod env;
 mod error;
-mod hosts;
-mod params;
-mod scheme;
+pub mod parser;
+mod protocol;
 mod secret;
 mod settings;
-mod syntax;
-mod tls;
 
 use std::fmt;
 use std::time::Duration;
 
-pub use db_type::{DbType, Protocol, UnknownDbType};
-pub use env::url_from_env;
+pub use db_type::{DbType, UnknownDbType};
 pub use error::UrlError;
-pub use hosts::Host;
+pub use protocol::{Environment, Protocol, url_from_env};
 pub use secret::Secret;
-pub use settings::{MySqlSettings, PostgresSettings, ServerRole, TcpSettings};
-pub use tls::{ChannelBinding, TlsMode, TlsSettings};
+pub use settings::{Host, ServerRole, TcpSettings, TlsMode, TlsSettings};
 
-/// Everything that a connection URL says. `Display` gives `host:port/database`.
+/// What the pool needs from a connection URL. `Display` gives `host:port/database`, which logs and
+/// reports show.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Target {
+    /// The product that the URL names.
+    pub db_type: DbType,
     /// The servers, in the URL's order. Never empty.
     pub hosts: Vec<Host>,
     /// The account to log in as.
@@ -52,35 +44,29 @@ pub struct Target {
     pub connect_timeout: Option<Duration>,
     /// Socket options.
     pub tcp: TcpSettings,
-    /// What only PostgreSQL has.
-    pub postgres: PostgresSettings,
-    /// What only MySQL has.
-    pub mysql: MySqlSettings,
     /// One line for each parameter that was translated or has no effect here.
     pub notes: Vec<String>,
+    /// What works otherwise than with the same URL in Java. The Druid import reports it.
+    pub difference_from_jdbc: Option<&'static str>,
 }
 
 impl Target {
-    /// Reads a native URL, a JDBC URL or libpq's `key=value` form, for a driver of `protocol`.
-    ///
-    /// ```
-    /// use pool_core::target::{Protocol, Target};
-    ///
-    /// let target = Target::parse("postgres://app:secret@localhost/shop", Protocol::Postgres)?;
-    /// assert_eq!(target.to_string(), "localhost:5432/shop");
-    /// # Ok::<(), pool_core::target::UrlError>(())
-    /// ```
-    ///
-    /// # Errors
-    /// If the URL is malformed, ambiguous, longer than 64 KiB or meant for another protocol, or has
-    /// a parameter that is unknown or cannot be honoured.
-    pub fn parse(url: &str, protocol: Protocol) -> Result<Target, UrlError> {
-        let scheme = scheme::Scheme::recognise(url)?;
-        scheme.db_type.check_protocol(protocol)?;
-        let parts = syntax::split(&scheme)?;
-        let mut draft = draft::Draft::new(&scheme, protocol, &parts);
-        params::apply(&mut draft, &parts.parameters)?;
-        draft.finish(&parts)
+    /// One host, with no login and the default settings.
+    pub fn new(db_type: DbType, host: Host) -> Self {
+        Self {
+            db_type,
+            hosts: vec![host],
+            user: None,
+            password: None,
+            database: None,
+            tls: TlsSettings::default(),
+            role: ServerRole::Any,
+            load_balance: false,
+            connect_timeout: None,
+            tcp: TcpSettings::default(),
+            notes: Vec::new(),
+            difference_from_jdbc: None,
+        }
     }
 }
 

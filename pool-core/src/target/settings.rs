@@ -1,6 +1,40 @@
 //! The groups of settings in a [`Target`](super::Target).
 
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
+
+/// Where one database server is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Host {
+    /// A TCP endpoint.
+    Tcp {
+        /// A host name or an IP address, without brackets. A certificate is checked against it.
+        name: String,
+        /// Where to connect, instead of resolving `name` (libpq's `hostaddr`).
+        address: Option<IpAddr>,
+        /// The port.
+        port: u16,
+    },
+    /// The full path of a Unix socket.
+    Unix(PathBuf),
+    /// A place that the driver finds by itself, such as a file or `:memory:`. The pool resolves
+    /// nothing, and shows this text in logs and reports, so it must hold no secret.
+    Other(String),
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { name, port, .. } if name.contains(':') => write!(f, "[{name}]:{port}"),
+            Self::Tcp { name, port, .. } => write!(f, "{name}:{port}"),
+            Self::Unix(path) => path.display().fmt(f),
+            Self::Other(name) => f.write_str(name),
+        }
+    }
+}
 
 /// The kind of server to accept: libpq's `target_session_attrs` and its JDBC kin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -48,52 +82,61 @@ impl Default for TcpSettings {
     }
 }
 
-/// Settings that only PostgreSQL has.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// libpq's `sslmode`, ordered from weakest to strongest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
-pub struct PostgresSettings {
-    /// The name shown in `pg_stat_activity`.
-    pub application_name: Option<String>,
-    /// The start-up message's `options`, escaped and ready to send, with `currentSchema` and its kin folded in.
-    pub options: Option<String>,
-    /// The server is a PgBouncer in transaction mode, by `pgbouncer=true` or by its host name.
-    pub pgbouncer: bool,
-    /// The URL says `pgbouncer=false`: a proxy is taken to be in session mode, without a test.
-    pub session_mode: bool,
+pub enum TlsMode {
+    /// Plain text.
+    Disable,
+    /// Plain text first; TLS if the server refuses that.
+    Allow,
+    /// TLS if the server offers it, with no check of its certificate.
+    #[default]
+    Prefer,
+    /// TLS, with no check of the certificate.
+    Require,
+    /// TLS, with the certificate's chain checked.
+    VerifyCa,
+    /// TLS, with the chain and the host name checked.
+    VerifyFull,
 }
 
-/// Settings that only MySQL has.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MySqlSettings {
-    /// An UPDATE counts the rows matched, not those changed. On by default for JDBC URLs, as in Java.
-    pub found_rows: bool,
-    /// The largest packet, in bytes.
-    pub max_allowed_packet: Option<usize>,
-    /// The zlib level, from 1 to 9, if the protocol is to be compressed.
-    pub compression: Option<u32>,
-    /// Allow `mysql_clear_password`. A URL can set it only with mandatory TLS or a Unix socket.
-    pub cleartext_plugin: bool,
-    /// The connection's collation: `utf8mb4_` and then letters, digits and `_`.
-    pub collation: Option<String>,
-    /// Variables to set on each session. Names are letters, digits, `_` and `.`; values are plain,
-    /// unquoted text with no single quote or backslash. See [`Self::set_statement`].
-    pub session_variables: Vec<(String, String)>,
-}
-
-impl MySqlSettings {
-    /// The `SET` statement for the session variables that a URL gave, if there are any.
-    pub fn set_statement(&self) -> Option<String> {
-        let assignment = |(name, value): &(String, String)| {
-            // The server refuses a quoted number for a numeric variable.
-            let is_number = value.parse::<f64>().is_ok_and(f64::is_finite);
-            let is_keyword = ["default", "true", "false", "null"]
-                .iter()
-                .any(|word| value.eq_ignore_ascii_case(word));
-            let quote = if is_number || is_keyword { "" } else { "'" };
-            format!("SESSION {name} = {quote}{value}{quote}")
-        };
-        let assignments: Vec<_> = self.session_variables.iter().map(assignment).collect();
-        (!assignments.is_empty()).then(|| format!("SET {}", assignments.join(", ")))
+impl TlsMode {
+    /// Whether plain text is ruled out.
+    pub fn is_required(self) -> bool {
+        self >= Self::Require
     }
+}
+
+impl fmt::Display for TlsMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Disable => "disable",
+            Self::Allow => "allow",
+            Self::Prefer => "prefer",
+            Self::Require => "require",
+            Self::VerifyCa => "verify-ca",
+            Self::VerifyFull => "verify-full",
+        })
+    }
+}
+
+/// Whether and how to use TLS.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TlsSettings {
+    /// The final mode: libpq's `require` with a root file is already `VerifyCa` here.
+    pub mode: TlsMode,
+    /// A PEM file of trusted roots. `None` stands for the system's.
+    pub root_cert: Option<PathBuf>,
+    /// A PEM file with the client's certificate. Set if and only if `client_key` is.
+    pub client_cert: Option<PathBuf>,
+    /// A PEM file with the client's private key.
+    pub client_key: Option<PathBuf>,
+    /// The protocol to name in the handshake (ALPN).
+    pub alpn: Option<&'static str>,
+    /// Refuse a server that does not confirm `alpn`.
+    pub requires_alpn: bool,
+    /// Use plain text on a Unix socket even if the mode requires TLS.
+    pub never_on_unix_socket: bool,
 }

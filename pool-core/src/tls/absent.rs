@@ -5,13 +5,13 @@ use std::io;
 use super::{Secured, Socket};
 use crate::Result;
 use crate::session::Endpoint;
-use crate::target::{Protocol, TlsSettings};
+use crate::target::TlsSettings;
 
 #[derive(Debug)]
 pub(super) enum Client {}
 
 impl Client {
-    pub(super) fn new(_: &TlsSettings, _: Protocol) -> Result<Option<Self>> {
+    pub(super) fn new(_: &TlsSettings) -> Result<Option<Self>> {
         Ok(None)
     }
 

@@ -13,7 +13,7 @@ use tokio_rustls::TlsConnector;
 use super::verifier::Verifier;
 use super::{Secured, Socket, certificate, pem};
 use crate::session::Endpoint;
-use crate::target::{Host, Protocol, TlsSettings};
+use crate::target::{Host, TlsSettings};
 use crate::{Error, Result};
 
 /// When each of the settings' files was last written.
@@ -22,14 +22,13 @@ type Stamps = [Option<SystemTime>; 3];
 #[derive(Debug)]
 pub(super) struct Client {
     settings: TlsSettings,
-    protocol: Protocol,
     loaded: Mutex<(Stamps, Arc<ClientConfig>)>,
 }
 
 impl Client {
-    pub(super) fn new(settings: &TlsSettings, protocol: Protocol) -> Result<Option<Self>> {
-        let loaded = Mutex::new((stamps(settings), load(settings, protocol)?));
-        Ok(Some(Self { settings: settings.clone(), protocol, loaded }))
+    pub(super) fn new(settings: &TlsSettings) -> Result<Option<Self>> {
+        let loaded = Mutex::new((stamps(settings), load(settings)?));
+        Ok(Some(Self { settings: settings.clone(), loaded }))
     }
 
     /// Follows the files, since a pool outlives short-lived certificates.
@@ -37,7 +36,7 @@ impl Client {
         let stamps = stamps(&self.settings);
         let mut loaded = self.loaded.lock();
         if loaded.0 != stamps {
-            match load(&self.settings, self.protocol) {
+            match load(&self.settings) {
                 Ok(config) => *loaded = (stamps, config),
                 // A certificate and its key are not replaced in the same instant.
                 Err(error) => {
@@ -55,15 +54,14 @@ impl Client {
     ) -> io::Result<Secured> {
         let name = match endpoint.host() {
             Host::Tcp { name, .. } => name,
-            Host::Unix(_) => "localhost",
+            Host::Unix(_) | Host::Other(_) => "localhost",
         };
         let name = ServerName::try_from(name.to_owned())
             .or_else(|error| endpoint.address().map(|address| address.ip().into()).ok_or(error))
             .map_err(io::Error::other)?;
         let stream = TlsConnector::from(self.config()).connect(name, socket).await?;
         let connection = stream.get_ref().1;
-        // Nothing else shows that what answered is a PostgreSQL server.
-        if self.settings.direct_negotiation && connection.alpn_protocol().is_none() {
+        if self.settings.requires_alpn && connection.alpn_protocol().is_none() {
             return Err(io::Error::other(rustls::Error::NoApplicationProtocol));
         }
         let end_point =
@@ -77,7 +75,7 @@ fn stamps(settings: &TlsSettings) -> Stamps {
         .map(|path| path.as_ref()?.metadata().ok()?.modified().ok())
 }
 
-fn load(settings: &TlsSettings, protocol: Protocol) -> Result<Arc<ClientConfig>> {
+fn load(settings: &TlsSettings) -> Result<Arc<ClientConfig>> {
     // rustls would rather we took aws-lc for its post-quantum key exchange; ring builds everywhere.
     #[allow(deprecated)]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -97,9 +95,7 @@ fn load(settings: &TlsSettings, protocol: Protocol) -> Result<Arc<ClientConfig>>
     };
     // A resumed session would skip the check of a certificate that has expired since.
     config.resumption = Resumption::disabled();
-    if protocol == Protocol::Postgres {
-        config.alpn_protocols = vec![b"postgresql".to_vec()];
-    }
+    config.alpn_protocols.extend(settings.alpn.map(Vec::from));
     Ok(Arc::new(config))
 }
 

@@ -22,7 +22,7 @@ use self::client::Client;
 use self::downgrades::Downgrades;
 pub use self::socket::{Socket, open_socket};
 use crate::session::{ConnectError, Endpoint};
-use crate::target::{ChannelBinding, Host, Protocol, Target, TlsMode};
+use crate::target::{Host, TlsMode, TlsSettings};
 use crate::{Error, ErrorKind, Result};
 
 /// What one attempt to log in does about TLS.
@@ -38,6 +38,7 @@ pub enum Encryption {
 
 /// Why one attempt to log in failed, which decides whether the other way is tried.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Failure {
     /// The server has no TLS.
     NotOffered,
@@ -82,6 +83,7 @@ fn broken(error: io::Error) -> ConnectError {
 }
 
 /// A socket after the TLS handshake.
+#[non_exhaustive]
 pub struct Secured {
     /// What is written to it is encrypted.
     pub socket: Box<dyn Socket>,
@@ -98,41 +100,37 @@ impl fmt::Debug for Secured {
 /// One pool's TLS settings, with their files read.
 #[derive(Debug)]
 pub struct Tls {
-    protocol: Protocol,
     mode: TlsMode,
+    never_on_unix_socket: bool,
     /// `None` if no connection uses TLS.
     client: Option<Client>,
     downgrades: Downgrades,
 }
 
 impl Tls {
-    /// Reads the files that `target` names. Blocks briefly.
+    /// Reads the files that `settings` name. Blocks briefly.
     ///
     /// # Errors
     /// [`ErrorKind::Config`] if a file is of no use, or TLS is required and this build has none.
-    pub fn new(target: &Target, protocol: Protocol) -> Result<Self> {
-        let mode = match target.tls.channel_binding {
-            ChannelBinding::Require => target.tls.mode.max(TlsMode::Require),
-            _ => target.tls.mode,
-        };
+    pub fn new(settings: &TlsSettings) -> Result<Self> {
+        let TlsSettings { mode, never_on_unix_socket, .. } = *settings;
         let client = match mode {
             TlsMode::Disable => None,
-            _ => Client::new(&target.tls, protocol)?,
+            _ => Client::new(settings)?,
         };
-        let has_identity = target.tls.client_cert.is_some() && mode != TlsMode::Disable;
+        let has_identity = settings.client_cert.is_some() && mode != TlsMode::Disable;
         if client.is_none() && (mode.is_required() || has_identity) {
             return Err(Error::config(
                 "url: it asks for TLS, which this build lacks: turn on the driver crate's feature `tls`",
             ));
         }
-        Ok(Self { protocol, mode, client, downgrades: Downgrades::default() })
+        Ok(Self { mode, never_on_unix_socket, client, downgrades: Downgrades::default() })
     }
 
     /// The first way to try, and the one to fall back on.
     fn ways(&self, host: &Host) -> (Encryption, Option<Encryption>) {
-        // As libpq and the mysql client have it.
         let is_exempt = matches!(host, Host::Unix(_))
-            && (self.protocol == Protocol::Postgres || !self.mode.is_required());
+            && (self.never_on_unix_socket || !self.mode.is_required());
         match self.mode {
             _ if is_exempt || self.client.is_none() => (Encryption::Never, None),
             TlsMode::Allow => (Encryption::Never, Some(Encryption::Always)),
@@ -143,6 +141,9 @@ impl Tls {
 
     /// Logs in through `attempt`, a second time if the mode has another way that may work.
     /// A fall to plain text is logged, for which `is_encrypted` tells what a login has got.
+    ///
+    /// # Errors
+    /// The failure of the last attempt, with that of the first if there were two.
     pub async fn log_in<T, F: Future<Output = Result<T, Failure>>>(
         &self,
         endpoint: &Endpoint,
@@ -178,6 +179,9 @@ impl Tls {
     }
 
     /// Does the handshake on `socket`, and checks the server as far as the mode asks.
+    ///
+    /// # Errors
+    /// If the handshake or the check fails, or this pool uses no TLS.
     pub async fn secure(
         &self,
         endpoint: &Endpoint,

@@ -15,6 +15,9 @@ pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
 
 /// Connects to `endpoint`, with the URL's TCP settings.
+///
+/// # Errors
+/// If the connect fails, or the host is of a kind that has no socket here.
 pub async fn open_socket(endpoint: &Endpoint) -> io::Result<Box<dyn Socket>> {
     match (endpoint.address(), endpoint.host()) {
         (Some(address), _) => {
@@ -24,9 +27,10 @@ pub async fn open_socket(endpoint: &Endpoint) -> io::Result<Box<dyn Socket>> {
         }
         #[cfg(unix)]
         (None, Host::Unix(path)) => Ok(Box::new(tokio::net::UnixStream::connect(path).await?)),
-        (None, _) => {
-            Err(io::Error::new(io::ErrorKind::Unsupported, "this system has no Unix sockets"))
-        }
+        (None, _) => Err(io::Error::new(
+            io::ErrorKind::Unsupported,
+            "this system has no socket for such a host",
+        )),
     }
 }
 

@@ -1,6 +1,8 @@
 use std::process::Command;
 
 use pool_core::Config;
+use pool_mysql as _;
+use pool_postgres as _;
 
 /// A process cannot safely change its own environment, so this runs in a child.
 #[test]

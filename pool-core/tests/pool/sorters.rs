@@ -19,17 +19,17 @@ fn named(name: &str) -> DbType {
     name.parse().unwrap()
 }
 
-fn for_postgres(db_type: DbType, sorter: Says) -> Option<Box<dyn Sorter>> {
-    (db_type == DbType::POSTGRESQL).then(|| Box::new(sorter) as _)
+fn for_fake(db_type: DbType, sorter: Says) -> Option<Box<dyn Sorter>> {
+    (db_type == named("fake")).then(|| Box::new(sorter) as _)
 }
 
 submit! {
-    SorterRegistration::new("a-built-in", |it| for_postgres(it, Says("X", Verdict::Retire))).asked_last()
+    SorterRegistration::new("a-built-in", |it| for_fake(it, Says("X", Verdict::Retire))).asked_last()
 }
-submit! { SorterRegistration::new("plug-in", |it| for_postgres(it, Says("XP", Verdict::Keep))) }
+submit! { SorterRegistration::new("plug-in", |it| for_fake(it, Says("XP", Verdict::Keep))) }
 submit! {
     SorterRegistration::new("faulty", |db_type| {
-        assert!(db_type != named("highgo"), "a scripted panic");
+        assert!(db_type != named("fake_c"), "a scripted panic");
         None
     })
 }
@@ -67,8 +67,8 @@ async fn a_sorter_that_panics_retires_the_connection() {
 #[tokio::test(start_paused = true)]
 async fn the_start_fails_if_no_sorter_matches() {
     let server = Server::new();
-    let config = Config::new(server.url()).db_type(named("kingbase"));
-    let words = ["no exception sorter", "kingbase"];
+    let config = Config::new(server.url()).db_type(named("fake_b"));
+    let words = ["no exception sorter", "fake_b"];
     assert_fails(Pool::connect(config.clone()).await, ErrorKind::Config, &words);
     Pool::connect(config.sorter(Says("X", Verdict::Keep))).await.unwrap();
 }
@@ -76,7 +76,7 @@ async fn the_start_fails_if_no_sorter_matches() {
 #[tokio::test(start_paused = true)]
 async fn the_start_fails_if_making_a_sorter_panics() {
     let server = Server::new();
-    let result = Pool::connect(server.config().db_type(named("highgo"))).await;
+    let result = Pool::connect(server.config().db_type(named("fake_c"))).await;
     assert_fails(result, ErrorKind::Config, &["`faulty` panicked"]);
 }
 

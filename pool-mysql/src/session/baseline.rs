@@ -41,11 +41,15 @@ async fn ask_if_known(wire: &mut Wire, sql: &str) -> Result<Option<Vec<Value>>> 
 
 impl Baseline {
     /// Applies the pool's and the URL's settings to a new session, and notes how it then is.
-    pub(super) async fn establish(wire: &mut Wire, target: &Target) -> Result<Self> {
+    pub(super) async fn establish(
+        wire: &mut Wire,
+        target: &Target,
+        url: &crate::url::Settings,
+    ) -> Result<Self> {
         let facts = ", @@version, @@collation_connection, CURRENT_USER()";
         let login = wire.relearn("SET character_set_results = utf8mb4; ", facts).await?;
         wire.is_mariadb = text(&login, 0).contains("MariaDB");
-        let collation = target.mysql.collation.clone().unwrap_or_else(|| text(&login, 1));
+        let collation = url.collation.clone().unwrap_or_else(|| text(&login, 1));
         let collation =
             if collation.starts_with("utf8mb4_") { &collation } else { USUAL_COLLATION };
         let mut settings =
@@ -68,7 +72,7 @@ impl Baseline {
             settings += ", completion_type = 0";
         }
         settings += "; ";
-        settings.extend(target.mysql.set_statement().map(|sql| sql + "; "));
+        settings.extend(url.set_statement().map(|sql| sql + "; "));
 
         let mut variables = init_connect::variables(&init_connect, wire.syntax(), wire.is_mariadb);
         if let Some(list) = variables.as_ref().filter(|it| !it.is_empty()).map(|it| it.join(", ")) {

@@ -10,12 +10,13 @@ use futures_util::FutureExt;
 use mysql_async::{Compression, Conn, DriverError, OptsBuilder};
 use parking_lot::Mutex;
 use pool_core::driver::{ConnectError, Endpoint};
-use pool_core::target::{Host, Protocol, Target};
+use pool_core::target::{Host, Target};
 use pool_core::tls::{Encryption, Failure, Tls};
 use pool_core::{Error, Result};
 
 use super::tunnel::{self, Tunnel};
 use crate::error::convert;
+use crate::url::Settings;
 
 /// The systems' own default. The driver turns keepalive on only if it is given a time.
 const USUAL_IDLE: Duration = Duration::from_secs(2 * 60 * 60);
@@ -66,6 +67,7 @@ impl DerefMut for Socket {
 
 /// Logs one pool's sessions in.
 pub(super) struct Entrance {
+    pub(super) settings: Arc<Settings>,
     tls: Arc<Tls>,
     /// When each server was found to have no TLS. Finding that out costs a connection, since the
     /// driver cannot take over the socket on which we read the greeting.
@@ -73,9 +75,10 @@ pub(super) struct Entrance {
 }
 
 impl Entrance {
-    pub(super) fn new(target: &Target) -> Result<Self> {
+    pub(super) fn new(target: &Target, settings: Settings) -> Result<Self> {
         Ok(Self {
-            tls: Arc::new(Tls::new(target, Protocol::MySql)?),
+            settings: Arc::new(settings),
+            tls: Arc::new(Tls::new(&target.tls)?),
             without_tls: Mutex::default(),
         })
     }
@@ -94,7 +97,12 @@ impl Entrance {
         encryption: Encryption,
     ) -> Result<(Socket, Route), Failure> {
         let by = async |encrypted| {
-            let route = Route { endpoint: endpoint.clone(), tls: self.tls.clone(), encrypted };
+            let route = Route {
+                endpoint: endpoint.clone(),
+                settings: self.settings.clone(),
+                tls: self.tls.clone(),
+                encrypted,
+            };
             Ok((route.log_in().await?, route))
         };
         if encryption != Encryption::IfOffered {
@@ -134,6 +142,7 @@ fn final_failure(failure: Failure) -> Failure {
 #[derive(Clone)]
 pub(super) struct Route {
     endpoint: Endpoint,
+    settings: Arc<Settings>,
     tls: Arc<Tls>,
     encrypted: bool,
 }
@@ -145,7 +154,7 @@ impl Route {
     }
 
     async fn log_in(&self) -> Result<Socket, Failure> {
-        let options = options(&self.endpoint).await;
+        let options = options(&self.endpoint, &self.settings).await;
         let options =
             options.map_err(|error| Failure::EitherWay(ConnectError::Unavailable(error)))?;
         if self.encrypted {
@@ -164,7 +173,7 @@ impl Route {
     }
 }
 
-async fn options(endpoint: &Endpoint) -> Result<OptsBuilder> {
+async fn options(endpoint: &Endpoint, settings: &Settings) -> Result<OptsBuilder> {
     let (target, login) = (endpoint.target(), endpoint.login().await?);
     let options = OptsBuilder::default()
         // As the mysql client does; the driver would send an empty name.
@@ -179,16 +188,17 @@ async fn options(endpoint: &Endpoint) -> Result<OptsBuilder> {
         .tcp_keepalive(
             target.tcp.keepalive.then(|| target.tcp.keepalive_idle.unwrap_or(USUAL_IDLE)),
         )
-        .client_found_rows(target.mysql.found_rows)
-        .max_allowed_packet(target.mysql.max_allowed_packet)
-        .compression(target.mysql.compression.map(Compression::new))
-        .enable_cleartext_plugin(target.mysql.cleartext_plugin);
+        .client_found_rows(settings.found_rows)
+        .max_allowed_packet(settings.max_allowed_packet)
+        .compression(settings.compression.map(Compression::new))
+        .enable_cleartext_plugin(settings.cleartext_plugin);
     Ok(match endpoint.host() {
         Host::Unix(path) => options.socket(Some(path.to_string_lossy())),
         Host::Tcp { name, port, .. } => options
             .ip_or_hostname(name)
             .tcp_port(*port)
             .resolved_ips(endpoint.address().map(|address| vec![address.ip()])),
+        host => return Err(Error::config(format!("MySQL cannot be reached at {host}"))),
     })
 }
 

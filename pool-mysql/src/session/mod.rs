@@ -32,7 +32,7 @@ use pool_core::driver::{
 };
 use pool_core::filter::Sql;
 use pool_core::sql::Effects;
-use pool_core::target::{Protocol, Target};
+use pool_core::target::Target;
 use pool_core::{Config, Error, Result, async_trait};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
@@ -49,19 +49,18 @@ pub(crate) struct MySql;
 
 impl Driver for MySql {
     fn profile(&self) -> Profile {
-        Profile {
-            protocol: Protocol::MySql,
-            // The driver cannot tell that its socket has closed without using it.
-            validate_after_idle: Duration::from_millis(100),
-            // The server's `max_prepared_stmt_count`, 16,382 by default, is for all its sessions.
-            statement_cache_size: 64,
-            virtual_time: false,
-        }
+        let mut profile = Profile::new(crate::url::PROTOCOL);
+        // The driver cannot tell that its socket has closed without using it.
+        profile.validate_after_idle = Duration::from_millis(100);
+        // The server's `max_prepared_stmt_count`, 16,382 by default, is for all its sessions.
+        profile.statement_cache_size = 64;
+        profile.requires_sorter = true;
+        profile
     }
 
     fn connector(&self, target: &Target, config: &Config) -> Result<Box<dyn Connector>> {
         Ok(Box::new(MyConnector {
-            entrance: Entrance::new(target)?,
+            entrance: Entrance::new(target, crate::url::parse(&config.url)?.1)?,
             cache_size: config.statement_cache_size.unwrap_or_default(),
             habits: Arc::new(Habits::new(config)),
         }))
@@ -81,7 +80,8 @@ impl Connector for MyConnector {
         let victim = Victim::identify(&mut socket, route).await.map_err(login::failure)?;
         let mut wire = Wire::new(socket, self.cache_size, self.habits.clone());
         wire.is_proxied = victim.is_behind_proxy();
-        let baseline = Baseline::establish(&mut wire, endpoint.target()).await;
+        let baseline =
+            Baseline::establish(&mut wire, endpoint.target(), &self.entrance.settings).await;
         wire.baseline = baseline.map_err(login::sort_failure)?;
         let is_mariadb = wire.is_mariadb;
         let link = Link {

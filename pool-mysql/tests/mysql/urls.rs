@@ -2,7 +2,6 @@
 
 use std::net::TcpListener;
 
-use pool_core::target::{Protocol, Target};
 use pool_mysql::prelude::*;
 use pool_mysql::{Config, Pool};
 use pool_testkit::{Flavor, Server, TestDb, on_mysql_family};
@@ -89,8 +88,8 @@ fn socket_settings_that_cannot_be_applied_are_reported() {
         ("socket=/run/mysql.sock&keepalives_idle=5", "on a Unix socket"),
         ("keepalives=0&keepalives_idle=5", "keepalives off"),
     ] {
-        let target = Target::parse(&format!("mysql://localhost/db?{parameters}"), Protocol::MySql);
-        assert!(target.unwrap().notes.concat().contains(note), "{parameters}");
+        let target = pool_mysql::url::parse(&format!("mysql://localhost/db?{parameters}"));
+        assert!(target.unwrap().0.notes.concat().contains(note), "{parameters}");
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use pool_core::driver::{ConnectError, Connector, Endpoint, Session};
-use pool_core::target::{Host, Protocol, Target};
+use pool_core::target::{Host, Target};
 use pool_core::tls::Tls;
 use pool_core::{Config, Error, ErrorKind, Result, async_trait};
 
@@ -20,8 +20,10 @@ use super::proxy::{self, Mode, Proxy};
 use super::reset::Baseline;
 use super::route::Route;
 use super::{PgSession, STARTED, SendOrder, Wire};
+use crate::url::{self, Settings};
 
 pub(super) struct PgConnector {
+    settings: Arc<Settings>,
     tls: Arc<Tls>,
     cache_size: usize,
     descriptions: Arc<Descriptions>,
@@ -35,13 +37,15 @@ pub(super) struct PgConnector {
 
 impl PgConnector {
     pub(super) fn new(target: &Target, config: &Config) -> Result<Self> {
-        let unfit = match pgbouncer::check_settings(target, config) {
-            Err(error) if target.postgres.pgbouncer => return Err(error),
+        let (_, settings) = url::parse(&config.url)?;
+        let unfit = match pgbouncer::check_settings(&settings, config) {
+            Err(error) if settings.pgbouncer => return Err(error),
             checked => checked.err(),
         };
         let cache_size = config.statement_cache_size.unwrap_or_default();
         Ok(Self {
-            tls: Arc::new(Tls::new(target, Protocol::Postgres)?),
+            settings: Arc::new(settings),
+            tls: Arc::new(Tls::new(&target.tls)?),
             cache_size,
             descriptions: Descriptions::new(cache_size),
             schema_changes: Arc::default(),
@@ -54,8 +58,13 @@ impl PgConnector {
 
     async fn log_in(&self, endpoint: &Endpoint, mode: Mode) -> Result<Wire, ConnectError> {
         let attempt = |encryption| {
-            let route =
-                Route { endpoint: endpoint.clone(), tls: self.tls.clone(), encryption, mode };
+            let route = Route {
+                endpoint: endpoint.clone(),
+                settings: self.settings.clone(),
+                tls: self.tls.clone(),
+                encryption,
+                mode,
+            };
             Wire::connect(route, self.schema_changes.clone())
         };
         self.tls.log_in(endpoint, attempt, Wire::is_encrypted).await
@@ -93,7 +102,7 @@ impl PgConnector {
     }
 
     async fn open(&self, endpoint: &Endpoint) -> Result<PgSession, ConnectError> {
-        let settings = &endpoint.target().postgres;
+        let settings = &self.settings;
         let known = self.proxies.known(endpoint).filter(|it| it.mode() == Some(Mode::Transaction));
         if settings.pgbouncer || known.is_some() {
             return self.open_shared(endpoint, known).await;

@@ -25,7 +25,7 @@ use pool_core::catalog::{Definition, Name};
 use pool_core::driver::{Connector, Driver, Profile, Session, SessionState};
 use pool_core::filter::Sql;
 use pool_core::sql::{Dialect, Syntax, quote_literal};
-use pool_core::target::{Protocol, Target};
+use pool_core::target::Target;
 use pool_core::{Config, Error, Result, async_trait};
 
 use self::cancels::CancelOrder;
@@ -46,13 +46,12 @@ pub(crate) struct Postgres;
 
 impl Driver for Postgres {
     fn profile(&self) -> Profile {
-        Profile {
-            protocol: Protocol::Postgres,
-            // A closed socket is seen at once by the connection's task; only silence needs a ping.
-            validate_after_idle: Duration::from_secs(1),
-            statement_cache_size: 256,
-            virtual_time: false,
-        }
+        let mut profile = Profile::new(crate::url::PROTOCOL);
+        // A closed socket is seen at once by the connection's task; only silence needs a ping.
+        profile.validate_after_idle = Duration::from_secs(1);
+        profile.statement_cache_size = 256;
+        profile.requires_sorter = true;
+        profile
     }
 
     fn connector(&self, target: &Target, config: &Config) -> Result<Box<dyn Connector>> {
@@ -124,7 +123,7 @@ impl Session for PgSession {
 
     async fn is_read_only(&self) -> Result<bool> {
         // A session that the URL makes read-only would take any server for a standby.
-        let options = self.wire.target().postgres.options.as_deref().unwrap_or_default();
+        let options = self.wire.settings().options().unwrap_or_default();
         let sql = match options.contains("default_transaction_read_only") {
             true => "SELECT pg_catalog.pg_is_in_recovery()",
             false => "SHOW transaction_read_only",

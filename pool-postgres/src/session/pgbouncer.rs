@@ -10,7 +10,6 @@ use pool_core::catalog::first_dirty_init_sql;
 use pool_core::driver::StatementCache;
 use pool_core::filter::Sql;
 use pool_core::sql::Dialect;
-use pool_core::target::Target;
 use pool_core::{Config, Error, Result, SessionReset};
 use tokio_postgres::types::{BorrowToSql, ToSql, Type};
 use tokio_postgres::{RowStream, Statement};
@@ -19,13 +18,14 @@ use super::PgSession;
 use super::prepared::Version;
 use crate::error::lost;
 use crate::parameter::{Parameter, check_count};
+use crate::url::Settings;
 
 /// Refuses the settings that could reach only whichever backend happens to be at hand.
-pub(super) fn check_settings(target: &Target, config: &Config) -> Result<()> {
+pub(super) fn check_settings(settings: &Settings, config: &Config) -> Result<()> {
     let advice = "use ALTER ROLE ... SET, or SET LOCAL in each transaction";
     // A word such as Neon's `endpoint=...` is for the proxy, and sets nothing.
-    let mut options = target.postgres.options.iter().flat_map(|it| it.split_whitespace());
-    let problem = if options.any(|word| word.starts_with('-')) {
+    let options = settings.options().unwrap_or_default();
+    let problem = if options.split_whitespace().any(|word| word.starts_with('-')) {
         format!("start-up options (options, currentSchema, timezone, ...) do not hold: {advice}")
     } else if let Some(place) = first_dirty_init_sql(config, Dialect::Postgres) {
         format!("statement {} of init_sql would reach only one backend: {advice}", place + 1)

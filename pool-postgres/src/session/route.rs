@@ -13,6 +13,7 @@ use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use super::proxy::Mode;
 use super::tap::{Seen, Tap};
 use crate::error::lost;
+use crate::url::Settings;
 
 /// Its length, and the code of an SSLRequest.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
@@ -20,6 +21,7 @@ const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 #[derive(Clone)]
 pub(super) struct Route {
     pub(super) endpoint: Endpoint,
+    pub(super) settings: Arc<Settings>,
     pub(super) tls: Arc<Tls>,
     /// Once a socket is open, what it got: a session's side connections get the same, unasked.
     pub(super) encryption: Encryption,
@@ -30,7 +32,7 @@ impl Route {
     /// Gives the socket, and its channel binding.
     pub(super) async fn open(&mut self) -> Result<(Box<dyn Socket>, Option<Vec<u8>>), Failure> {
         let mut socket = open_socket(&self.endpoint).await?;
-        let is_direct = self.endpoint.target().tls.direct_negotiation;
+        let is_direct = self.settings.direct_negotiation;
         if self.encryption != Encryption::Never && !is_direct {
             socket.write_all(&SSL_REQUEST).await?;
             // One byte and no more, so that nothing sent before the handshake passes for encrypted.

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use pool_core::driver::ConnectError;
-use pool_core::target::{ChannelBinding, Host, Target};
+use pool_core::target::Host;
 use pool_core::tls::{Encryption, Failure};
 use pool_core::{Error, ErrorKind, Result};
 use tokio::sync::{
@@ -21,6 +21,7 @@ use super::route::{Route, Tapper};
 use super::tap::Seen;
 use super::unnamed::Unnamed;
 use crate::error::{convert, lost};
+use crate::url::{ChannelBinding, Settings};
 
 pub(crate) struct Wire {
     /// Statements share it, `raw()` has it alone, and closing takes it. Nobody ever waits for it.
@@ -91,10 +92,10 @@ impl Wire {
     ) -> Result<Self, Failure> {
         let login = route.endpoint.login().await;
         let login = login.map_err(|error| Failure::EitherWay(ConnectError::Unavailable(error)))?;
-        let target = route.endpoint.target();
+        let (target, settings) = (route.endpoint.target(), &route.settings);
         let mut config = tokio_postgres::Config::new();
         config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
-        config.channel_binding(match target.tls.channel_binding {
+        config.channel_binding(match settings.channel_binding {
             ChannelBinding::Disable => config::ChannelBinding::Disable,
             ChannelBinding::Prefer => config::ChannelBinding::Prefer,
             ChannelBinding::Require => config::ChannelBinding::Require,
@@ -102,8 +103,8 @@ impl Wire {
         login.user.map(|user| config.user(user));
         login.password.map(|password| config.password(password.expose()));
         target.database.as_ref().map(|database| config.dbname(database));
-        target.postgres.options.as_ref().map(|options| config.options(options));
-        target.postgres.application_name.as_ref().map(|name| config.application_name(name));
+        settings.options().map(|options| config.options(options));
+        settings.application_name.as_ref().map(|name| config.application_name(name));
 
         let wished = route.encryption;
         let (mut socket, end_point) = route.open().await?;
@@ -166,8 +167,8 @@ impl Wire {
         self.news.on_notification.get_or_init(|| Box::new(deliver));
     }
 
-    pub(super) fn target(&self) -> &Target {
-        self.route.endpoint.target()
+    pub(super) fn settings(&self) -> &Settings {
+        &self.route.settings
     }
 
     #[inline]

@@ -1,13 +1,11 @@
 //! A driver without a server, so that only the pool's own work is timed.
 
-use std::time::Duration;
-
 use pool_core::driver::{
     Call, ConnectError, Connector, Driver, Endpoint, Lease, Profile, Session, SessionState,
 };
 use pool_core::filter::StatementKind;
 use pool_core::sql::{Dialect, Syntax};
-use pool_core::target::{Protocol, Target};
+use pool_core::target::{DbType, Host, Protocol, Target};
 use pool_core::{Config, Error, Result, async_trait};
 
 pub use self::facade::Pool;
@@ -44,19 +42,20 @@ impl Connection {
 
 /// The default settings, with these filters.
 pub fn config(filters: &str) -> Config {
-    Config::new("postgres://localhost/nowhere").filters(filters)
+    Config::new("null:").filters(filters)
 }
+
+const NULL: DbType = DbType::new("null", Dialect::Postgres, &["null"]);
+
+/// Every URL leads nowhere.
+const PROTOCOL: Protocol =
+    Protocol::new("null", &[NULL], |_| Ok(Target::new(NULL, Host::Other("nowhere".into()))));
 
 struct Null;
 
 impl Driver for Null {
     fn profile(&self) -> Profile {
-        Profile {
-            protocol: Protocol::Postgres,
-            validate_after_idle: Duration::from_secs(1),
-            statement_cache_size: 0,
-            virtual_time: false,
-        }
+        Profile::new(PROTOCOL)
     }
 
     fn connector(&self, _: &Target, _: &Config) -> Result<Box<dyn Connector>> {

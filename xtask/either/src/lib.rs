@@ -9,7 +9,7 @@ mod values;
 use std::ops::Deref;
 
 use futures_util::future::{Either, TryFutureExt};
-use pool_core::target::{DbType, Protocol};
+use pool_core::target::DbType;
 use pool_core::{Config, Limits, Result};
 
 pub use self::client::{Client, Connection, Rows, Transaction};
@@ -26,7 +26,7 @@ pub enum Pool {
 }
 
 fn is_mysql(config: &Config) -> bool {
-    DbType::from_url(&config.url).and_then(|db_type| db_type.protocol()) == Some(Protocol::MySql)
+    DbType::from_url(&config.url).map(DbType::dialect) == Some(pool_core::sql::Dialect::MySql)
 }
 
 impl Pool {

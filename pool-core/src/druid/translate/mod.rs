@@ -11,7 +11,8 @@ use serde_json::Value;
 use self::table::{Form, Row, Zero};
 use super::file::fold;
 use super::keys::{Given, PoolKeys};
-use crate::target::{DbType, Protocol, Target};
+use crate::sql::Dialect;
+use crate::target::Protocol;
 
 const NO_COUNTERPART: &str = "not supported: there is no such setting here";
 /// Validation queries that only show that the server answers, folded and without spaces.
@@ -34,12 +35,14 @@ pub(super) fn pool(keys: PoolKeys<'_>) -> Result<Result<Value, &'static str>, St
         pool.keys.note(&switch, "applied");
     }
     let Some(url) = pool.keys.take("url")? else { return Ok(Err("its url is empty")) };
-    let Some(protocol) = DbType::from_url(&url.text()).and_then(DbType::protocol) else {
+    let Some(protocol) = Protocol::for_url(&url.text()) else {
         pool.keys.note(
             &url,
-            "not supported: this data source is left out, as it is neither MySQL nor PostgreSQL",
+            "not supported: this data source is left out, as no linked driver speaks its url",
         );
-        return Ok(Err("its url is neither MySQL's nor PostgreSQL's"));
+        return Ok(Err(
+            "its url is neither MySQL's nor PostgreSQL's, or its driver crate is not linked",
+        ));
     };
     if let Some(name) = pool.keys.name.clone() {
         pool.settings["name"] = name.into();
@@ -49,7 +52,7 @@ pub(super) fn pool(keys: PoolKeys<'_>) -> Result<Result<Value, &'static str>, St
     pool.apply(table::POOL)?;
     pool.validation_query()?;
     pool.remove_abandoned()?;
-    pool.init_sql(protocol)?;
+    pool.init_sql(protocol.dialect())?;
     pool.filters()?;
     pool.pass_over_the_known();
     pool.pass_over_all("", NO_COUNTERPART);
@@ -134,11 +137,10 @@ impl Translation<'_> {
     }
 
     /// The driver's properties are the same as its URL's parameters.
-    fn url(&mut self, given: &Given, protocol: Protocol) -> Result<(), String> {
+    fn url(&mut self, given: &Given, protocol: &Protocol) -> Result<(), String> {
         let mut url = given.text();
-        let parse = |url: &str, key: &str| {
-            Target::parse(url, protocol).map_err(|error| format!("{key}: {error}"))
-        };
+        let parse =
+            |url: &str, key: &str| protocol.parse(url).map_err(|error| format!("{key}: {error}"));
         let mut target = parse(&url, &given.key)?;
         for path in self.keys.paths_under("connectproperties.") {
             let Some(property) = self.keys.take(&path)? else { continue };
@@ -160,20 +162,7 @@ impl Translation<'_> {
             self.keys.note(&property, "applied as a parameter of url");
         }
         self.keys.note(given, "applied as url");
-        let difference = match protocol {
-            Protocol::MySql if target.mysql.found_rows => {
-                Some("an UPDATE's affected rows are those matched, as in Java (client_found_rows)")
-            }
-            Protocol::Postgres
-                if !target.postgres.options.is_some_and(|it| fold(&it).contains("timezone")) =>
-            {
-                Some(
-                    "sessions have the server's time zone, where Java's had the JVM's; the parameter `timezone` sets it",
-                )
-            }
-            _ => None,
-        };
-        for note in target.notes.into_iter().chain(difference.map(str::to_owned)) {
+        for note in target.notes.into_iter().chain(target.difference_from_jdbc.map(str::to_owned)) {
             self.keys.note(given, note);
         }
         self.settings["url"] = url.into();
@@ -206,11 +195,11 @@ impl Translation<'_> {
         Ok(())
     }
 
-    fn init_sql(&mut self, protocol: Protocol) -> Result<(), String> {
+    fn init_sql(&mut self, dialect: Dialect) -> Result<(), String> {
         const APPLIED: &str = "applied in init_sql";
-        let set = match protocol {
-            Protocol::Postgres => "SET SESSION CHARACTERISTICS AS TRANSACTION",
-            Protocol::MySql => "SET SESSION TRANSACTION",
+        let set = match dialect {
+            Dialect::MySql => "SET SESSION TRANSACTION",
+            _ => "SET SESSION CHARACTERISTICS AS TRANSACTION",
         };
         let mut statements = Vec::new();
         if let Some(given) = self.keys.take("defaulttransactionisolation")? {

@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind};
 /// A Unix socket has the one address `None`.
 pub(in crate::pool) async fn resolve(host: &Host) -> Result<Vec<Option<SocketAddr>>, ConnectError> {
     match host {
-        Host::Unix(_) => Ok(vec![None]),
+        Host::Unix(_) | Host::Other(_) => Ok(vec![None]),
         Host::Tcp { address: Some(address), port, .. } => {
             Ok(vec![Some(SocketAddr::new(*address, *port))])
         }

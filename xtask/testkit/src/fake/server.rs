@@ -77,7 +77,7 @@ impl Server {
 
     /// The URL by which the fake driver finds it.
     pub fn url(&self) -> String {
-        format!("postgres://app@127.0.0.1/{}", self.name)
+        format!("fake:{}", self.name)
     }
 
     /// The default settings, with no filters and a sorter for [`sqlstate`](super::sqlstate).

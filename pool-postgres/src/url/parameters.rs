@@ -1,12 +1,13 @@
 //! Parameters of libpq, pgjdbc, Prisma and hosted PostgreSQL.
 
-use super::Effect::{Apply, Ignore, Refuse, Tolerate, Translate};
-use super::common::{JAVA_ONLY, TLS_VERSIONS, check, connect_timeout, switch};
-use super::value::{FALSE, TRUE, boolean, list, one_of, only, seconds, set};
-use super::{Outcome, Row};
-use crate::target::draft::Draft;
-use crate::target::scheme::Form;
-use crate::target::{ChannelBinding, TlsMode};
+use pool_core::target::TlsMode;
+use pool_core::target::parser::Effect::{Apply, Ignore, Refuse, Tolerate, Translate};
+use pool_core::target::parser::value::{
+    FALSE, TRUE, boolean, check, connect_timeout, list, one_of, only, seconds, set, switch,
+};
+use pool_core::target::parser::{Form, JAVA_ONLY, Outcome, Row, TLS_VERSIONS};
+
+use super::{ChannelBinding, Draft, Settings};
 
 const START_UP: &str = "a start-up option";
 
@@ -17,16 +18,16 @@ const BINDINGS: &[(&str, ChannelBinding)] = &[
 ];
 
 #[rustfmt::skip]
-pub(super) const TABLE: &[Row] = &[
-    ("hostaddr", Apply(|d, v| set(&mut d.hosts.addresses, list(v)))),
-    ("application_name", Apply(|d, v| set(&mut d.target.postgres.application_name, v.to_owned()))),
+pub(super) const TABLE: &[Row<Settings>] = &[
+    ("hostaddr", Apply(|d, v| set(d.addresses(), list(v)))),
+    ("application_name", Apply(|d, v| set(&mut d.own.application_name, v.to_owned()))),
     ("fallback_application_name", Apply(|d, v| {
-        d.target.postgres.application_name.get_or_insert_with(|| v.to_owned());
+        d.own.application_name.get_or_insert_with(|| v.to_owned());
         Ok(())
     })),
     ("pgbouncer", Apply(|d, v| {
-        d.target.postgres.pgbouncer = boolean(v)?;
-        set(&mut d.target.postgres.session_mode, !d.target.postgres.pgbouncer)
+        d.own.pgbouncer = boolean(v)?;
+        set(&mut d.own.session_mode, !d.own.pgbouncer)
     })),
     ("loginTimeout", Translate("connect_timeout", |d, v| connect_timeout(d, seconds(v)?))),
 
@@ -53,8 +54,8 @@ pub(super) const TABLE: &[Row] = &[
         ];
         if one_of(v, &factories)? { Ok(()) } else { check(d, TlsMode::VerifyCa, false) }
     })),
-    ("channel_binding", Apply(|d, v| set(&mut d.target.tls.channel_binding, one_of(v, BINDINGS)?))),
-    ("sslnegotiation", Apply(|d, v| set(&mut d.target.tls.direct_negotiation, one_of(v, &[("postgres", false), ("direct", true)])?))),
+    ("channel_binding", Apply(|d, v| set(&mut d.own.channel_binding, one_of(v, BINDINGS)?))),
+    ("sslnegotiation", Apply(|d, v| set(&mut d.own.direct_negotiation, one_of(v, &[("postgres", false), ("direct", true)])?))),
     ("sslsni", Tolerate("the host name is always sent", |v| only(v, TRUE))),
     ("sslcertmode", Tolerate("a client certificate is sent if sslcert gives one", |v| only(v, "allow"))),
     ("ssl_min_protocol_version", Tolerate(TLS_VERSIONS, |v| only(v, "TLSv1.2 TLSv1.1 TLSv1"))),
@@ -91,7 +92,7 @@ fn java_read_only(draft: &mut Draft, value: &str) -> Outcome {
 
 fn read_only(draft: &mut Draft, is_on: bool) -> Outcome {
     let (value, opposite) = if is_on { ("on", "off") } else { ("off", "on") };
-    if draft.options.contains(&format!("-c default_transaction_read_only={opposite}")) {
+    if draft.own.options.contains(&format!("-c default_transaction_read_only={opposite}")) {
         return Err("conflicts with another that says whether sessions are read-only".to_owned());
     }
     option(draft, "default_transaction_read_only", value)
@@ -102,14 +103,14 @@ fn raw_options(draft: &mut Draft, value: &str) -> Outcome {
     if value.bytes().rev().take_while(|&b| b == b'\\').count() % 2 == 1 {
         return Err("ends in a lone backslash".to_owned());
     }
-    draft.options.insert(0, value.to_owned());
+    draft.own.options.insert(0, value.to_owned());
     Ok(())
 }
 
 /// The server splits its options at spaces, unless a backslash escapes them.
 fn option(draft: &mut Draft, name: &str, value: &str) -> Outcome {
     let value = value.replace('\\', r"\\").replace(' ', r"\ ");
-    draft.options.push(format!("-c {name}={value}"));
+    draft.own.options.push(format!("-c {name}={value}"));
     Ok(())
 }
 

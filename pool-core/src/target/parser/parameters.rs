@@ -1,68 +1,61 @@
-//! What each URL parameter does: one table shared by both protocols, and one for each.
+//! Tables of URL parameters, and how they are applied.
 
-mod common;
-mod mysql;
-mod postgres;
-mod value;
-
-pub(super) use mysql::settle_java_time_zone;
-pub(super) use value::boolean;
-
-use super::Protocol;
-use super::draft::Draft;
-use super::error::{UrlError, is_name, nearest, refuse};
 use super::syntax::Parameter;
+use super::{Draft, UrlFormat, common};
+use crate::target::error::{UrlError, is_name, nearest, refuse};
 
-/// An error completes the sentence "URL parameter `name` ...", without repeating the value.
-type Outcome<T = ()> = Result<T, String>;
-type Setter = fn(&mut Draft, &str) -> Outcome;
+/// An error completes the sentence "URL parameter `name` ...", and must not repeat the value.
+pub type Outcome<T = ()> = Result<T, String>;
 
-enum Effect {
-    Apply(Setter),
+/// What a parameter does.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Effect<F> {
+    /// Applied by this function.
+    Apply(fn(&mut Draft<F>, &str) -> Outcome),
     /// Applied, with a note of what it became.
-    Translate(&'static str, Setter),
+    Translate(&'static str, fn(&mut Draft<F>, &str) -> Outcome),
     /// Accepted, with a note of why it does nothing. The function refuses values that would matter.
     Tolerate(&'static str, fn(&str) -> Outcome),
     /// Accepted whatever its value, with a note of why it does nothing.
     Ignore(&'static str),
+    /// Refused, with this advice.
     Refuse(&'static str),
 }
 
 /// Space-separated names, and their effect. In a row that sets something they are synonyms.
-type Row = (&'static str, Effect);
+pub type Row<F> = (&'static str, Effect<F>);
 
-fn known(protocol: Protocol) -> impl Iterator<Item = (&'static str, &'static Row)> {
-    let own = match protocol {
-        Protocol::Postgres => postgres::TABLE,
-        Protocol::MySql => mysql::TABLE,
-    };
-    own.iter()
-        .chain(common::TABLE)
-        .flat_map(|row| row.0.split_whitespace().map(move |name| (name, row)))
+fn known<F: UrlFormat>() -> impl Iterator<Item = (&'static str, &'static Row<F>)> {
+    let rows = F::PARAMETERS.iter().chain(common::table());
+    rows.flat_map(|row| row.0.split_whitespace().map(move |name| (name, row)))
 }
 
 /// Matches ignoring case, `-` and `_`. A name with the same separators wins, because MySQL's
 /// `connect_timeout` is in seconds and its `connectTimeout` in milliseconds.
-fn find(protocol: Protocol, typed: &str) -> Option<(&'static str, &'static Row)> {
+fn find<F: UrlFormat>(typed: &str) -> Option<(&'static str, &'static Row<F>)> {
     fn folded(name: &str) -> impl Iterator<Item = u8> {
         name.bytes().map(|b| if b == b'-' { b'_' } else { b.to_ascii_lowercase() })
     }
     let letters = |name| folded(name).filter(|&b| b != b'_');
-    known(protocol)
+    known::<F>()
         .find(|(name, _)| folded(name).eq(folded(typed)))
-        .or_else(|| known(protocol).find(|(name, _)| letters(name).eq(letters(typed))))
+        .or_else(|| known::<F>().find(|(name, _)| letters(name).eq(letters(typed))))
 }
 
 /// The first of a parameter's synonyms.
-pub(super) fn main_name(protocol: Protocol, typed: &str) -> Option<&'static str> {
-    find(protocol, typed)?.1.0.split_whitespace().next()
+pub(super) fn main_name<F: UrlFormat>(typed: &str) -> Option<&'static str> {
+    find::<F>(typed)?.1.0.split_whitespace().next()
 }
 
-pub(super) fn apply(draft: &mut Draft, parameters: &[Parameter]) -> Result<(), UrlError> {
+pub(super) fn apply<F: UrlFormat>(
+    draft: &mut Draft<F>,
+    parameters: &[Parameter],
+) -> Result<(), UrlError> {
     let mut applied: Vec<(&str, &str)> = Vec::new();
     for (index, parameter) in parameters.iter().enumerate() {
-        let Some((name, (synonyms, effect))) = find(draft.protocol, &parameter.name) else {
-            return Err(unknown(draft.protocol, parameter, index + 1));
+        let Some((name, (synonyms, effect))) = find::<F>(&parameter.name) else {
+            return Err(unknown::<F>(parameter, index + 1));
         };
         let value = parameter.value.as_str();
         if matches!(effect, Effect::Apply(_) | Effect::Translate(..)) && !value.is_empty() {
@@ -81,14 +74,18 @@ pub(super) fn apply(draft: &mut Draft, parameters: &[Parameter]) -> Result<(), U
     Ok(())
 }
 
-/// Tries one known parameter on a draft that is then thrown away.
-pub(super) fn check(mut draft: Draft, name: &str, value: &str) -> Outcome {
-    let effect = find(draft.protocol, name).map(|(_, (_, effect))| effect);
-    effect.map_or(Ok(()), |effect| run(effect, &mut draft, value).map(drop))
+impl<F: UrlFormat> Draft<F> {
+    /// Tries whether a known parameter could take `value`.
+    ///
+    /// # Errors
+    /// Why it could not.
+    pub fn try_parameter(mut self, name: &str, value: &str) -> Outcome {
+        find::<F>(name).map_or(Ok(()), |(_, (_, effect))| run(effect, &mut self, value).map(drop))
+    }
 }
 
 /// Returns the note to make, if any.
-fn run(effect: &Effect, draft: &mut Draft, value: &str) -> Outcome<Option<String>> {
+fn run<F>(effect: &Effect<F>, draft: &mut Draft<F>, value: &str) -> Outcome<Option<String>> {
     let no_effect = |why: &str| Some(format!("has no effect: {why}"));
     match effect {
         _ if value.is_empty() => Ok(no_effect("it is empty")),
@@ -105,15 +102,16 @@ fn run(effect: &Effect, draft: &mut Draft, value: &str) -> Outcome<Option<String
     }
 }
 
-fn unknown(protocol: Protocol, parameter: &Parameter, number: usize) -> UrlError {
-    let nearest = nearest(&parameter.name, known(protocol).map(|(name, _)| name));
+fn unknown<F: UrlFormat>(parameter: &Parameter, number: usize) -> UrlError {
+    let nearest = nearest(&parameter.name, known::<F>().map(|(name, _)| name));
     UrlError::new(if parameter.may_be_secret {
         format!(
             "URL parameter {number} is unknown (the nearest known one is `{nearest}`); it is not shown, as it may be part of a password: percent-encode a password in a URL, and quote it in the key=value form"
         )
     } else if is_name(&parameter.name) {
         format!(
-            "unknown {protocol} URL parameter `{}`; the nearest known one is `{nearest}`",
+            "unknown {} URL parameter `{}`; the nearest known one is `{nearest}`",
+            F::NAME,
             parameter.name
         )
     } else {

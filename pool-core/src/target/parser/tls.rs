@@ -1,97 +1,27 @@
-//! TLS settings, and how the switches of many drivers add up to one mode.
+//! How the TLS switches of many client libraries add up to one mode.
 
-use std::fmt;
-use std::path::PathBuf;
-
-use super::Protocol;
-use super::error::{UrlError, refuse};
-
-/// libpq's `sslmode`, ordered from weakest to strongest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum TlsMode {
-    /// Plain text.
-    Disable,
-    /// Plain text first; TLS if the server refuses that.
-    Allow,
-    /// TLS if the server offers it, with no check of its certificate.
-    #[default]
-    Prefer,
-    /// TLS, with no check of the certificate.
-    Require,
-    /// TLS, with the certificate's chain checked.
-    VerifyCa,
-    /// TLS, with the chain and the host name checked.
-    VerifyFull,
-}
-
-impl TlsMode {
-    /// Whether plain text is ruled out.
-    pub(crate) fn is_required(self) -> bool {
-        self >= Self::Require
-    }
-}
-
-impl fmt::Display for TlsMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Disable => "disable",
-            Self::Allow => "allow",
-            Self::Prefer => "prefer",
-            Self::Require => "require",
-            Self::VerifyCa => "verify-ca",
-            Self::VerifyFull => "verify-full",
-        })
-    }
-}
-
-/// Whether PostgreSQL's SCRAM login is tied to the TLS channel.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum ChannelBinding {
-    /// Never.
-    Disable,
-    /// If the server offers it.
-    #[default]
-    Prefer,
-    /// Always, or the login fails.
-    Require,
-}
-
-/// Whether and how to use TLS.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TlsSettings {
-    /// The final mode: libpq's `require` with a root file is already `VerifyCa` here.
-    pub mode: TlsMode,
-    /// A PEM file of trusted roots. `None` stands for the system's.
-    pub root_cert: Option<PathBuf>,
-    /// A PEM file with the client's certificate. Set if and only if `client_key` is.
-    pub client_cert: Option<PathBuf>,
-    /// A PEM file with the client's private key.
-    pub client_key: Option<PathBuf>,
-    /// PostgreSQL's `channel_binding`.
-    pub channel_binding: ChannelBinding,
-    /// Start with the TLS handshake, without asking first (PostgreSQL 17's `sslnegotiation=direct`).
-    pub direct_negotiation: bool,
-}
+use super::UrlFormat;
+use crate::target::error::{UrlError, refuse};
+use crate::target::{TlsMode, TlsSettings};
 
 /// What the parameters said about the mode, kept apart so that their order does not matter.
-#[derive(Default)]
-pub(super) struct TlsWishes {
+#[derive(Debug, Default)]
+pub struct TlsSwitches {
     /// From `sslmode`.
     pub(super) mode: Option<TlsMode>,
     /// From on/off switches such as `useSSL`: the mode that each stands for.
     pub(super) switches: Vec<TlsMode>,
     /// `requireSSL=false`: a switch that turns TLS on does not insist on it.
-    pub(super) optional: bool,
+    pub optional: bool,
     /// The least checking that was asked for.
-    pub(super) at_least: Option<TlsMode>,
+    at_least: Option<TlsMode>,
     /// The most checking that was allowed.
-    pub(super) at_most: Option<TlsMode>,
+    at_most: Option<TlsMode>,
     /// `sslrootcert=system`.
     pub(super) system_roots: bool,
 }
 
-impl TlsWishes {
+impl TlsSwitches {
     /// Records a switch that turns the check of `level` (`VerifyCa` or `VerifyFull`) on or off.
     pub(super) fn check(&mut self, level: TlsMode, on: bool) {
         if on {
@@ -103,10 +33,9 @@ impl TlsWishes {
         }
     }
 
-    pub(super) fn settle(
+    pub(super) fn settle<F: UrlFormat>(
         &self,
         tls: &mut TlsSettings,
-        protocol: Protocol,
         notes: &mut Vec<String>,
     ) -> Result<(), UrlError> {
         tls.mode = self.asked_mode()?;
@@ -121,10 +50,7 @@ impl TlsWishes {
             tls.mode = TlsMode::VerifyFull;
         }
         if tls.root_cert.is_some() && tls.mode < TlsMode::VerifyCa {
-            let implies_check = match protocol {
-                Protocol::Postgres => tls.mode == TlsMode::Require,
-                Protocol::MySql => self.mode.is_none() && tls.mode != TlsMode::Disable,
-            };
+            let implies_check = F::root_cert_implies_check(self.mode, tls.mode);
             if implies_check && self.at_most != Some(TlsMode::Require) {
                 tls.mode = TlsMode::VerifyCa;
             } else {
@@ -142,12 +68,6 @@ impl TlsWishes {
         }
         if tls.client_cert.is_some() && tls.mode == TlsMode::Disable {
             notes.push("the client certificate has no effect with TLS mode disable".to_owned());
-        }
-        if tls.direct_negotiation && !tls.mode.is_required() {
-            refuse!("`sslnegotiation=direct` needs sslmode=require or stronger");
-        }
-        if tls.channel_binding == ChannelBinding::Require && tls.mode == TlsMode::Disable {
-            refuse!("`channel_binding=require` needs TLS, which the URL turns off");
         }
         Ok(())
     }

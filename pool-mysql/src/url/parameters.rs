@@ -1,39 +1,42 @@
 //! Parameters of the mysql client, mysql_async, Connector/J, Go's driver, Prisma and hosted MySQL.
 
-use super::Effect::{Apply, Ignore, Refuse, Tolerate, Translate};
-use super::common::{JAVA_ONLY, TLS_VERSIONS, USE_PEM, check, connect_timeout, hosts, switch};
-use super::value::{FALSE, TRUE, boolean, millis, number, one_of, only, seconds, set};
-use super::{Outcome, Row};
-use crate::target::draft::Draft;
-use crate::target::error::{UrlError, is_name};
-use crate::target::scheme::strip_prefix;
-use crate::target::{DbType, TlsMode};
+use pool_core::target::parser::Effect::{Apply, Ignore, Refuse, Tolerate, Translate};
+use pool_core::target::parser::value::{
+    FALSE, TRUE, boolean, check, connect_timeout, millis, number, one_of, only, seconds, set,
+    switch,
+};
+use pool_core::target::parser::{
+    JAVA_ONLY, Outcome, Row, TLS_VERSIONS, USE_PEM, is_name, strip_prefix,
+};
+use pool_core::target::{TlsMode, UrlError};
+
+use super::{Draft, MARIADB, Settings};
 
 const VARIABLE: &str = "a session variable";
 
 #[rustfmt::skip]
-pub(super) const TABLE: &[Row] = &[
+pub(super) const TABLE: &[Row<Settings>] = &[
     ("socket unix_socket socketPath localSocket", Apply(socket)),
     ("connectTimeout", Translate("connect_timeout, from milliseconds", |d, v| connect_timeout(d, millis(v)?))),
     ("timeout", Translate("connect_timeout", |d, v| connect_timeout(d, seconds(v)?))),
     ("tcp_keepalive", Apply(|d, v| set(&mut d.target.tcp.keepalive_idle, millis(v)?))),
-    ("client_found_rows", Apply(|d, v| set(&mut d.target.mysql.found_rows, boolean(v)?))),
-    ("useAffectedRows", Translate("the opposite of client_found_rows", |d, v| set(&mut d.target.mysql.found_rows, !boolean(v)?))),
-    ("max_allowed_packet", Apply(|d, v| set(&mut d.target.mysql.max_allowed_packet, Some(number(v)? as usize).filter(|&n| n > 0)))),
+    ("client_found_rows", Apply(|d, v| set(&mut d.own.found_rows, boolean(v)?))),
+    ("useAffectedRows", Translate("the opposite of client_found_rows", |d, v| set(&mut d.own.found_rows, !boolean(v)?))),
+    ("max_allowed_packet", Apply(|d, v| set(&mut d.own.max_allowed_packet, Some(number(v)? as usize).filter(|&n| n > 0)))),
     ("compression compress useCompression", Apply(compression)),
-    ("enable_cleartext_plugin allowCleartextPasswords", Apply(|d, v| set(&mut d.target.mysql.cleartext_plugin, boolean(v)?))),
+    ("enable_cleartext_plugin allowCleartextPasswords", Apply(|d, v| set(&mut d.own.cleartext_plugin, boolean(v)?))),
     ("collation connectionCollation", Apply(collation)),
 
     ("sessionVariables", Apply(variables)),
     ("time_zone", Translate(VARIABLE, time_zone)),
     ("sql_mode", Translate(VARIABLE, |d, v| variable(d, "sql_mode", v))),
     ("wait_timeout", Translate(VARIABLE, |d, v| variable(d, "wait_timeout", &number(v)?.to_string()))),
-    ("serverTimezone connectionTimeZone", Apply(|d, v| set(&mut d.java_time_zone, v.to_owned()))),
-    ("forceConnectionTimeZoneToSession", Apply(|d, v| set(&mut d.force_java_time_zone, boolean(v)?))),
+    ("serverTimezone connectionTimeZone", Apply(|d, v| set(&mut d.own.java_time_zone, v.to_owned()))),
+    ("forceConnectionTimeZoneToSession", Apply(|d, v| set(&mut d.own.force_java_time_zone, boolean(v)?))),
 
     ("useSSL", Apply(|d, v| {
         // MariaDB's Java driver checks the certificate by default; MySQL's does not.
-        let on = if d.db_type == DbType::MARIADB { TlsMode::VerifyFull } else { TlsMode::Require };
+        let on = if d.target.db_type == MARIADB { TlsMode::VerifyFull } else { TlsMode::Require };
         switch(d, if boolean(v)? { on } else { TlsMode::Disable })
     })),
     ("requireSSL", Apply(|d, v| require(d, v, TlsMode::Require))),
@@ -86,7 +89,7 @@ fn socket(draft: &mut Draft, path: &str) -> Outcome {
     if !path.starts_with('/') {
         return Err("must be an absolute path".to_owned());
     }
-    hosts(draft, vec![path.to_owned()])
+    draft.set_hosts(vec![path.to_owned()])
 }
 
 fn require(draft: &mut Draft, value: &str, mode: TlsMode) -> Outcome {
@@ -98,7 +101,7 @@ fn compression(draft: &mut Draft, value: &str) -> Outcome {
         Ok(level @ 0..=9) => level,
         _ => one_of(value, &[(TRUE, 6), (FALSE, 0), ("fast", 1), ("best", 9)])?,
     };
-    set(&mut draft.target.mysql.compression, (level > 0).then_some(level))
+    set(&mut draft.own.compression, (level > 0).then_some(level))
 }
 
 fn is_identifier(text: &str) -> bool {
@@ -110,7 +113,7 @@ fn collation(draft: &mut Draft, value: &str) -> Outcome {
     if !name.starts_with("utf8mb4_") || !is_identifier(&name) || name.contains('.') {
         return Err("must be a utf8mb4 collation, such as utf8mb4_general_ci".to_owned());
     }
-    set(&mut draft.target.mysql.collation, name)
+    set(&mut draft.own.collation, name)
 }
 
 /// Connector/J's `a=1,b='x,y'`.
@@ -146,7 +149,7 @@ fn variable(draft: &mut Draft, name: &str, value: &str) -> Outcome {
             "may hold only plain values; put an expression in the pool's init_sql".to_owned()
         );
     }
-    draft.target.mysql.session_variables.push((name, value.to_owned()));
+    draft.own.session_variables.push((name, value.to_owned()));
     Ok(())
 }
 
@@ -179,9 +182,9 @@ fn time_zone(draft: &mut Draft, zone: &str) -> Outcome {
 }
 
 /// Connector/J only converts values with its zone, unless told to force it on the session.
-pub(in crate::target) fn settle_java_time_zone(draft: &mut Draft) -> Result<(), UrlError> {
-    let zone = draft.java_time_zone.take().filter(|zone| !zone.eq_ignore_ascii_case("server"));
-    let note = match (zone, draft.force_java_time_zone) {
+pub(super) fn settle_java_time_zone(draft: &mut Draft) -> Result<(), UrlError> {
+    let zone = draft.own.java_time_zone.take().filter(|zone| !zone.eq_ignore_ascii_case("server"));
+    let note = match (zone, draft.own.force_java_time_zone) {
         (Some(zone), true) => {
             time_zone(draft, &zone).map_err(|problem| {
                 UrlError::new(format!("URL parameter `connectionTimeZone` {problem}"))

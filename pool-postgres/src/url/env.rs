@@ -1,12 +1,11 @@
-//! The URL that environment variables describe.
+//! libpq's environment variables.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use pool_core::target::parser::value::boolean;
+use pool_core::target::parser::{Form, Scheme};
+use pool_core::target::{Environment, UrlError};
 
-use super::draft::Draft;
-use super::error::{UrlError, refuse};
-use super::scheme::{Form, Scheme, unwrap_pasted};
-use super::syntax::{self, Parts};
-use super::{Protocol, Target, params};
+use super::{Draft, PROTOCOL};
 
 /// libpq's variables, and the parameter that each stands for.
 const VARIABLES: &[(&str, &str)] = &[
@@ -48,24 +47,13 @@ const SECURITY: &[(&str, &str)] = &[
     ("PGKRBSRVNAME", "krbsrvname"),
 ];
 
-/// Builds a URL from `DATABASE_URL` and libpq's `PG*` variables, which `get` looks up.
-///
-/// The `PG*` variables fill in what a PostgreSQL URL leaves out, or stand alone. An empty variable
-/// counts as unset. The result may hold a password.
-///
-/// # Errors
-/// If none of the variables is set, one asks for what cannot be done, or `DATABASE_URL` cannot be cut
-/// into its parts.
-pub fn url_from_env(get: impl Fn(&str) -> Option<String>) -> Result<String, UrlError> {
-    let given = get("DATABASE_URL").filter(|url| !unwrap_pasted(url).is_empty());
+/// The `PG*` variables fill in what `DATABASE_URL` leaves out, or stand alone.
+pub(super) fn read(given: Option<&str>, get: Environment<'_>) -> Result<Option<String>, UrlError> {
+    let start = given.unwrap_or("postgres://");
     let in_variable = |error| UrlError::new(format!("DATABASE_URL: {error}"));
-    let scheme =
-        Scheme::recognise(given.as_deref().unwrap_or("postgres://")).map_err(in_variable)?;
-    let mut url = scheme.url.to_owned();
-    if scheme.db_type.protocol() != Some(Protocol::Postgres) {
-        return Ok(url);
-    }
-    let parts = syntax::split(&scheme).map_err(in_variable)?;
+    let scheme = Scheme::recognise(start, &PROTOCOL).map_err(in_variable)?;
+    let draft = Draft::new(&scheme).map_err(in_variable)?;
+    let mut url = start.to_owned();
     // A file with CRLF endings, or a secret made with `echo`, leaves a line ending behind.
     let get = |variable| {
         let value = get(variable)?.trim_end_matches(['\r', '\n']).to_owned();
@@ -74,16 +62,19 @@ pub fn url_from_env(get: impl Fn(&str) -> Option<String>) -> Result<String, UrlE
     for row @ (variable, name) in VARIABLES.iter().chain(SECURITY) {
         let Some(value) = get(variable) else { continue };
         if SECURITY.contains(row) {
-            if let Some(stated) = stated(&parts, name).find(|stated| !stated.is_empty()) {
+            let switches = draft.values_of("ssl").filter(|_| *name == "sslmode");
+            if let Some(stated) = draft.values_of(name).chain(switches).find(|it| !it.is_empty()) {
                 if stated != value {
                     tracing::warn!("{variable} has no effect: DATABASE_URL sets {name} itself");
                 }
                 continue;
             }
-        } else if is_set(&parts, name) {
+        } else if draft.has(name) || (*name == "hostaddr" && draft.has("host")) {
+            // An address meant for PGHOST must not redirect a URL that names its own host.
             continue;
         }
-        params::check(Draft::new(&scheme, Protocol::Postgres, &parts), name, &value)
+        Draft::new(&scheme)?
+            .try_parameter(name, &value)
             .map_err(|problem| UrlError::new(format!("{variable} {problem}")))?;
         append(&mut url, scheme.form, name, &value);
     }
@@ -93,10 +84,7 @@ pub fn url_from_env(get: impl Fn(&str) -> Option<String>) -> Result<String, UrlE
     if get("PGSERVICEFILE").is_some() {
         tracing::warn!("PGSERVICEFILE has no effect: no service is named");
     }
-    if given.is_none() && url == scheme.url {
-        refuse!("neither DATABASE_URL nor any of PGHOST, PGDATABASE and their kin is set");
-    }
-    Ok(url)
+    Ok((url != start).then_some(url))
 }
 
 fn append(url: &mut String, form: Form, name: &str, value: &str) {
@@ -111,39 +99,16 @@ fn append(url: &mut String, form: Form, name: &str, value: &str) {
 /// `PGREQUIRESSL` can only add to what the URL and `PGSSLMODE` ask for.
 fn require_tls(url: &mut String, form: Form, value: &str) -> Result<(), UrlError> {
     let in_variable = |problem| UrlError::new(format!("PGREQUIRESSL {problem}"));
-    if !params::boolean(value).map_err(in_variable)? {
+    if !boolean(value).map_err(in_variable)? {
         return Ok(());
     }
-    let before = Target::parse(url, Protocol::Postgres);
+    let before = PROTOCOL.parse(url);
     if before.as_ref().is_ok_and(|target| target.tls.mode.is_required()) {
         return Ok(());
     }
     append(url, form, "requiressl", "1");
-    match (before, Target::parse(url, Protocol::Postgres)) {
+    match (before, PROTOCOL.parse(url)) {
         (Ok(_), Err(error)) => Err(in_variable(format!("cannot be honoured: {error}"))),
         _ => Ok(()),
     }
-}
-
-/// The values that the URL's parameters give to `name`.
-fn stated<'a>(parts: &'a Parts, name: &'a str) -> impl Iterator<Item = &'a str> {
-    let is_it = move |main| main == name || (name, main) == ("sslmode", "ssl");
-    let given = parts.parameters.iter();
-    given
-        .filter(move |given| params::main_name(Protocol::Postgres, &given.name).is_some_and(is_it))
-        .map(|given| given.value.as_str())
-}
-
-fn is_set(parts: &Parts, name: &str) -> bool {
-    stated(parts, name).next().is_some()
-        || match name {
-            "host" => parts.hosts.iter().any(|(host, _)| !host.is_empty()),
-            // An address meant for PGHOST must not redirect a URL that names its own host.
-            "hostaddr" => is_set(parts, "host"),
-            "port" => parts.hosts.iter().any(|(_, port)| !port.is_empty()),
-            "dbname" => parts.database.is_some(),
-            "user" => parts.user.is_some(),
-            "password" => parts.password.is_some(),
-            _ => false,
-        }
 }

@@ -1,45 +1,13 @@
 //! The list of servers, from the URL's authority and its `host`, `hostaddr` and `port` parameters.
 
-use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
-use std::path::PathBuf;
+use std::net::Ipv6Addr;
 
-use super::Protocol;
-use super::error::{UrlError, refuse};
-use super::scheme::Form;
-
-/// Where packaged PostgreSQL servers put their socket.
-const DEFAULT_SOCKET_FOLDER: &str =
-    if cfg!(target_os = "linux") { "/var/run/postgresql" } else { "/tmp" };
-
-/// One server's address.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Host {
-    /// A TCP endpoint.
-    Tcp {
-        /// A host name or an IP address, without brackets. A certificate is checked against it.
-        name: String,
-        /// Where to connect, instead of resolving `name` (libpq's `hostaddr`).
-        address: Option<IpAddr>,
-        /// The port.
-        port: u16,
-    },
-    /// The full path of a Unix socket.
-    Unix(PathBuf),
-}
-
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { name, port, .. } if name.contains(':') => write!(f, "[{name}]:{port}"),
-            Self::Tcp { name, port, .. } => write!(f, "{name}:{port}"),
-            Self::Unix(path) => path.display().fmt(f),
-        }
-    }
-}
+use super::{Form, UrlFormat};
+use crate::target::Host;
+use crate::target::error::{UrlError, refuse};
 
 /// The comma-separated lists that parameters gave. Each is empty if its parameter is absent.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct HostLists {
     pub(super) names: Vec<String>,
     pub(super) addresses: Vec<String>,
@@ -48,16 +16,15 @@ pub(super) struct HostLists {
 
 impl HostLists {
     /// As in libpq, a parameter takes the place of what the authority says.
-    pub(super) fn resolve(
+    pub(super) fn resolve<F: UrlFormat>(
         mut self,
         authority: &[(String, String)],
-        protocol: Protocol,
         form: Form,
         notes: &mut Vec<String>,
     ) -> Result<Vec<Host>, UrlError> {
         let (names, ports): (Vec<_>, Vec<_>) = authority.iter().cloned().unzip();
         // Checked even if replaced: a bad port is the sign of a password cut short.
-        ports.iter().try_for_each(|port| parse_port(port, protocol).map(drop))?;
+        ports.iter().try_for_each(|port| parse_port::<F>(port).map(drop))?;
         for (list, written, what) in
             [(&mut self.names, names, "host"), (&mut self.ports, ports, "port")]
         {
@@ -87,7 +54,7 @@ impl HostLists {
                 if count > 1 && name.is_empty() && address.is_empty() {
                     refuse!("the URL's list of hosts has an empty entry");
                 }
-                host(name, address, parse_port(port, protocol)?, protocol, form)
+                host::<F>(name, address, parse_port::<F>(port)?, form)
             })
             .collect()
     }
@@ -97,40 +64,27 @@ fn item(list: &[String], index: usize) -> &str {
     list.get(index).map_or("", String::as_str)
 }
 
-fn parse_port(text: &str, protocol: Protocol) -> Result<u16, UrlError> {
-    match (text.parse(), protocol) {
-        (Ok(port @ 1..), _) => Ok(port),
-        (_, Protocol::Postgres) if text.is_empty() => Ok(5432),
-        (_, Protocol::MySql) if text.is_empty() => Ok(3306),
+fn parse_port<F: UrlFormat>(text: &str) -> Result<u16, UrlError> {
+    match text.parse() {
+        Ok(port @ 1..) => Ok(port),
+        _ if text.is_empty() => Ok(F::DEFAULT_PORT),
         _ => refuse!(
             "the URL's port is not a number from 1 to 65535; if that is a password, percent-encode it and follow it with @host"
         ),
     }
 }
 
-fn host(
-    name: &str,
-    address: &str,
-    port: u16,
-    protocol: Protocol,
-    form: Form,
-) -> Result<Host, UrlError> {
-    let postgres = protocol == Protocol::Postgres;
+fn host<F: UrlFormat>(name: &str, address: &str, port: u16, form: Form) -> Result<Host, UrlError> {
     let name = match name {
         "" if !address.is_empty() => address,
-        "" if postgres && form != Form::Jdbc && cfg!(unix) => DEFAULT_SOCKET_FOLDER,
-        "" => "localhost",
+        "" => F::default_host(form),
         _ => name.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(name),
     };
     if name.starts_with('/') {
         if !address.is_empty() {
             refuse!("`hostaddr` cannot go with a Unix socket");
         }
-        let mut path = PathBuf::from(name);
-        if postgres && !name.contains("/.s.PGSQL.") {
-            path.push(format!(".s.PGSQL.{port}"));
-        }
-        return Ok(Host::Unix(path));
+        return Ok(Host::Unix(F::socket_path(name, port)));
     }
     let is_dns_name =
         !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));

@@ -1,17 +1,20 @@
-//! Parameters that mean the same for both protocols.
+//! Parameters that mean the same for every network database.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use super::Effect::{Apply, Ignore, Refuse, Tolerate};
-use super::value::{FALSE, boolean, list, millis, number, one_of, only, seconds, set};
-use super::{Outcome, Row};
-use crate::target::draft::Draft;
+use super::value::{
+    FALSE, boolean, check, connect_timeout, list, millis, number, one_of, only, seconds, set,
+};
+use super::{Draft, Outcome, Row, UrlFormat};
 use crate::target::{Secret, ServerRole, TlsMode};
 
-pub(super) const JAVA_ONLY: &str = "it concerns only the Java driver";
-pub(super) const USE_PEM: &str = "give unencrypted PEM files in sslrootcert, sslcert and sslkey";
-pub(super) const TLS_VERSIONS: &str = "connections use TLS 1.2 or 1.3";
+/// Why a parameter that tunes a JDBC driver has no effect.
+pub const JAVA_ONLY: &str = "it concerns only the Java driver";
+/// What to do in place of giving a key store.
+pub const USE_PEM: &str = "give unencrypted PEM files in sslrootcert, sslcert and sslkey";
+/// Why the TLS version cannot be chosen.
+pub const TLS_VERSIONS: &str = "connections use TLS 1.2 or 1.3";
 
 const TLS_MODES: &[(&str, TlsMode)] = &[
     ("disable disabled false", TlsMode::Disable),
@@ -30,8 +33,8 @@ const ROLES: &[(&str, ServerRole)] = &[
 ];
 
 #[rustfmt::skip]
-pub(super) const TABLE: &[Row] = &[
-    ("host", Apply(|d, v| hosts(d, list(v)))),
+pub(super) fn table<F: UrlFormat>() -> &'static [Row<F>] { const { &[
+    ("host", Apply(|d, v| d.set_hosts(list(v)))),
     ("port", Apply(|d, v| set(&mut d.hosts.ports, list(v)))),
     ("user username", Apply(|d, v| replace(&mut d.target.user, v.to_owned(), "user", &mut d.target.notes))),
     ("password pwd", Apply(|d, v| replace(&mut d.target.password, Secret::new(v), "password", &mut d.target.notes))),
@@ -71,7 +74,7 @@ pub(super) const TABLE: &[Row] = &[
       preparedStatementCacheQueries preparedStatementCacheSizeMiB cachePrepStmts prepStmtCacheSize \
       prepStmtCacheSqlLimit", Ignore("set the pool's statement_cache_size")),
     ("reconnect autoReconnect autoReconnectForPools maxReconnects initialTimeout", Ignore("the pool replaces broken connections")),
-];
+] } }
 
 /// Stores a parameter that the URL may also give before its `?`.
 fn replace<T: PartialEq>(
@@ -86,38 +89,7 @@ fn replace<T: PartialEq>(
     set(field, value)
 }
 
-pub(super) fn hosts(draft: &mut Draft, names: Vec<String>) -> Outcome {
-    if !draft.hosts.names.is_empty() {
-        return Err(
-            "conflicts with another that names the server: keep `host` or `socket`".to_owned()
-        );
-    }
-    set(&mut draft.hosts.names, names)
-}
-
-/// Of several limits on connecting, the shortest holds.
-pub(super) fn connect_timeout(draft: &mut Draft, limit: Option<Duration>) -> Outcome {
-    let target = &mut draft.target;
-    if limit.is_none() {
-        target.notes.push(
-            "a connect timeout of 0 has no effect: the pool's connect_timeout applies".to_owned(),
-        );
-    }
-    target.connect_timeout = target.connect_timeout.into_iter().chain(limit).min();
-    Ok(())
-}
-
-pub(super) fn switch(draft: &mut Draft, mode: TlsMode) -> Outcome {
-    draft.tls.switches.push(mode);
-    Ok(())
-}
-
-pub(super) fn check(draft: &mut Draft, level: TlsMode, on: bool) -> Outcome {
-    draft.tls.check(level, on);
-    Ok(())
-}
-
-fn root_cert(draft: &mut Draft, value: &str) -> Outcome {
+fn root_cert<F>(draft: &mut Draft<F>, value: &str) -> Outcome {
     match value {
         "system" => set(&mut draft.tls.system_roots, true),
         _ => set(&mut draft.target.tls.root_cert, path(value)?),

@@ -2,35 +2,14 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::error::{UrlError, refuse};
-use super::scheme::{Form, Scheme, strip_prefix};
-use super::{Protocol, Secret};
+use super::{Form, Scheme, UrlFormat};
+use crate::target::Secret;
+use crate::target::error::{UrlError, refuse};
 
 const ENCODE: &str = "percent-encode special characters in a user name or password (/ as %2F, ? as %3F, @ as %40, & as %26, % as %25)";
 
-/// The only parameters whose values may hold a bare `@`. Anywhere else it is taken for the end of a password.
-const MAY_HOLD_AT: &[&str] = &[
-    "user",
-    "username",
-    "application_name",
-    "applicationname",
-    "options",
-    "sessionvariables",
-    "host",
-    "socket",
-    "sslrootcert",
-    "sslcert",
-    "sslkey",
-];
-
-/// The `loadbalance` of `jdbc:mysql:loadbalance://` and its kin, and whether each spreads connections.
-const JDBC_MODES: &[(&str, bool)] = &[
-    ("loadbalance:", true),
-    ("replication:", false),
-    ("sequential:", false),
-    ("failover:", false),
-    ("aurora:", false),
-];
+/// The shared parameters whose values may hold a bare `@`.
+const MAY_HOLD_AT: &[&str] = &["user", "username", "host", "sslrootcert", "sslcert", "sslkey"];
 
 #[derive(Default)]
 pub(super) struct Parts {
@@ -40,7 +19,6 @@ pub(super) struct Parts {
     pub(super) hosts: Vec<(String, String)>,
     pub(super) database: Option<String>,
     pub(super) parameters: Vec<Parameter>,
-    pub(super) jdbc_mode: Option<(&'static str, bool)>,
 }
 
 pub(super) struct Parameter {
@@ -50,10 +28,10 @@ pub(super) struct Parameter {
     pub(super) may_be_secret: bool,
 }
 
-pub(super) fn split(scheme: &Scheme<'_>) -> Result<Parts, UrlError> {
+pub(super) fn split<F: UrlFormat>(scheme: &Scheme<'_>) -> Result<Parts, UrlError> {
     let mut parts = match scheme.form {
         Form::KeyValue => Parts { parameters: key_values(scheme.rest)?, ..Parts::default() },
-        Form::Native | Form::Jdbc => url(scheme)?,
+        Form::Native | Form::Jdbc => url::<F>(scheme)?,
     };
     let mut after_password = false;
     for parameter in &mut parts.parameters {
@@ -91,18 +69,12 @@ fn check_public(text: &str) -> Result<(), UrlError> {
     Ok(())
 }
 
-fn url(scheme: &Scheme<'_>) -> Result<Parts, UrlError> {
+fn url<F: UrlFormat>(scheme: &Scheme<'_>) -> Result<Parts, UrlError> {
     if scheme.rest.contains(char::is_control) {
         refuse!("the URL holds a line break or another control character");
     }
     let mut parts = Parts::default();
-    let mut rest = scheme.rest;
-    if scheme.db_type.protocol() == Some(Protocol::MySql) {
-        parts.jdbc_mode =
-            JDBC_MODES.iter().copied().find(|(mode, _)| strip_prefix(rest, mode).is_some());
-        rest = &rest[parts.jdbc_mode.map_or(0, |(mode, _)| mode.len())..];
-    }
-    let (location, query) = cut(rest, '?');
+    let (location, query) = cut(scheme.rest, '?');
     let (authority, path) = match location.strip_prefix("//") {
         Some(location) => cut(location, '/'),
         // `jdbc:postgresql:shop` names only a database.
@@ -118,7 +90,7 @@ fn url(scheme: &Scheme<'_>) -> Result<Parts, UrlError> {
     if path.contains('@') || (may_start_password && query.contains('@')) {
         return Err(stray_at());
     }
-    parts.parameters = query_parameters(query, scheme)?;
+    parts.parameters = query_parameters::<F>(query, scheme.form)?;
 
     let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = cut(login, ':');
@@ -168,12 +140,14 @@ fn host_and_port(text: &str) -> Result<(String, String), UrlError> {
     Ok((decode(name)?, port.to_owned()))
 }
 
-fn query_parameters(query: &str, scheme: &Scheme<'_>) -> Result<Vec<Parameter>, UrlError> {
+fn query_parameters<F: UrlFormat>(query: &str, form: Form) -> Result<Vec<Parameter>, UrlError> {
     let pairs = || {
         query.split('&').map(|pair| pair.trim_start_matches("amp;")).filter(|pair| !pair.is_empty())
     };
-    let may_hold_at =
-        |name: &str| is_password(name) || MAY_HOLD_AT.contains(&&*name.to_ascii_lowercase());
+    let may_hold_at = |name: &str| {
+        is_password(name)
+            || MAY_HOLD_AT.iter().chain(F::MAY_HOLD_AT).any(|it| it.eq_ignore_ascii_case(name))
+    };
     if pairs()
         .map(|pair| cut(pair, '='))
         .any(|(name, value)| name.contains('@') || (value.contains('@') && !may_hold_at(name)))
@@ -181,7 +155,6 @@ fn query_parameters(query: &str, scheme: &Scheme<'_>) -> Result<Vec<Parameter>, 
         return Err(stray_at());
     }
     let may_be_secret = query.contains('@');
-    let jdbc = scheme.form == Form::Jdbc;
     let parameter = |(index, pair): (usize, &str)| {
         let number = index + 1;
         let (name, value) = match pair.split_once('=') {
@@ -191,7 +164,7 @@ fn query_parameters(query: &str, scheme: &Scheme<'_>) -> Result<Vec<Parameter>, 
             None => refuse!("URL parameter {number} has no =: write name=value, and {ENCODE}"),
         };
         if is_password(name) {
-            if jdbc && value.contains('+') {
+            if form == Form::Jdbc && value.contains('+') {
                 refuse!(
                     "Java drivers disagree on a + in a password: percent-encode it, as %2B for a plus or %20 for a space"
                 );
@@ -199,9 +172,7 @@ fn query_parameters(query: &str, scheme: &Scheme<'_>) -> Result<Vec<Parameter>, 
         } else if value.contains('#') {
             refuse!("URL parameter {number} holds a #: remove it, or percent-encode it as %23");
         }
-        // pgjdbc reads + as a space, and form encoders write the space after -c that way.
-        let plus_is_space = (jdbc && scheme.db_type.protocol() == Some(Protocol::Postgres))
-            || (name == "options" && value.starts_with("-c+"));
+        let plus_is_space = F::plus_is_space(form, name, value);
         let value = if plus_is_space { decode(&value.replace('+', " "))? } else { decode(value)? };
         Ok(Parameter { name: decode(name.trim())?, value, may_be_secret })
     };
