@@ -40,7 +40,8 @@ impl Machine {
             let grouping = bulk::grouping(&mut self.wire, &sql).await?;
             prepared.grouping.get_or_init(|| grouping);
         }
-        let grouping = prepared.grouping.get().copied().flatten().filter(|_| may_use_bulk);
+        let grouping = prepared.grouping.get().copied().flatten();
+        let grouping = grouping.filter(|it| may_use_bulk && it.is_worth_it_for(sets.len()));
         self.send_some(Box::new(Batch { sql, prepared, sets: sets.into_iter(), grouping })).await
     }
 

@@ -14,6 +14,7 @@ use pool_core::{Error, ErrorKind, Result};
 use super::wire::{Wire, text};
 
 const MOST_SETS: usize = 10_000;
+const FEWEST_SETS_WITH_IDS: usize = 32;
 /// More than the command's header takes, with the parameters' types left aside.
 const HEADER_BYTES: usize = 64;
 /// A longer text is not worth examining for each connection.
@@ -105,6 +106,14 @@ fn is_plain_update(tail: &[Token<'_>]) -> bool {
 pub(super) struct Grouping {
     packet_size: usize,
     generates_ids: bool,
+}
+
+impl Grouping {
+    /// A bulk command that fails has used up ids, so the rows that stay get other ones than they would
+    /// one by one. That is accepted only where it saves many round trips.
+    pub(super) fn is_worth_it_for(self, sets: usize) -> bool {
+        !self.generates_ids || sets >= FEWEST_SETS_WITH_IDS
+    }
 }
 
 /// `None` if `sql` must not run in bulk.

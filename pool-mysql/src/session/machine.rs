@@ -214,6 +214,8 @@ impl Machine {
                 self.execute(&sql, &mut prepared, params).await?;
             }
             Request::Prepare(sql) => {
+                // The driver replaces a statement's columns with those of its last result.
+                self.prepared.take_if(|prepared| prepared.has_other_columns.load(Relaxed));
                 self.next = Next::Nothing;
                 return Ok(Some(Event::Prepared(self.prepared(&sql, None).await?)));
             }

@@ -30,7 +30,7 @@ pub(crate) struct Prepared {
     /// The result's types when it was prepared.
     column_types: Vec<ColumnType>,
     /// Some values have given the result other types, so those depend on the parameters.
-    has_other_columns: AtomicBool,
+    pub(super) has_other_columns: AtomicBool,
     /// What [`grouping`](super::bulk::grouping) has said.
     pub(super) grouping: OnceLock<Option<Grouping>>,
 }

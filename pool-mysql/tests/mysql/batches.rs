@@ -90,6 +90,7 @@ async fn a_batch_equals_its_single_executions(flavor: Flavor) {
         (format!("{not_null}; SET sql_mode = ''"), plain, pairs(distinct, one_null)),
         (not_null.into(), plain, pairs(distinct, one_null)),
         (generating.into(), plain, pairs([0; 6], names)),
+        (generating.into(), plain, pairs([0; 6], too_long)),
         (
             generating.into(),
             "INSERT INTO t (name) VALUES (?)",

@@ -169,6 +169,9 @@ async fn a_trigger_reads_no_earlier_borrower_s_id(flavor: Flavor) {
 async fn a_cached_statement_equals_a_new_one(flavor: Flavor) {
     let (_db, pool) = setup(flavor).await;
     pool.query_drop("INSERT INTO items VALUES (1, 'real')").await.unwrap();
+    let columns = pool.prep("SELECT ?").await.unwrap().columns();
+    pool.exec_drop("SELECT ?", (1,)).await.unwrap();
+    assert_eq!(pool.prep("SELECT ?").await.unwrap().columns(), columns);
     for value in [Value::from(1), "abc".into(), 1.5.into(), "2.5x".into(), 2.into()] {
         assert_eq!(pool.exec_first("SELECT ?", (&value,)).await.unwrap(), Some(value));
     }
