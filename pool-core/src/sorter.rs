@@ -158,3 +158,15 @@ impl Sorters {
         catch_unwind(AssertUnwindSafe(ask)).unwrap_or(Verdict::Retire)
     }
 }
+
+#[cfg(all(test, not(pool_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_sorter_only_a_lost_connection_is_broken() {
+        let sort = |kind| Sorters(Vec::new()).sort(&Error::new(kind, "failed"));
+        assert_eq!(sort(ErrorKind::ConnectionLost), Verdict::Broken);
+        assert_eq!(sort(ErrorKind::Database), Verdict::Keep);
+    }
+}

@@ -6,11 +6,14 @@ use pool_core::sql::{
 };
 
 fn every_syntax() -> impl Iterator<Item = Syntax> {
-    (0..8).map(|bits| Syntax {
-        dialect: if bits & 1 == 0 { Dialect::Postgres } else { Dialect::MySql },
-        backslash_escapes: bits & 2 == 0,
-        ansi_quotes: bits & 4 == 0,
-    })
+    (0..12)
+        .map(|bits: usize| Syntax {
+            dialect: [Dialect::Postgres, Dialect::MySql, Dialect::Standard][bits / 4],
+            backslash_escapes: bits & 2 == 0,
+            ansi_quotes: bits & 1 == 0,
+        })
+        // Standard SQL has no backslash escapes.
+        .filter(|syntax| syntax.dialect != Dialect::Standard || !syntax.backslash_escapes)
 }
 
 /// The texts of the effects cases, with the syntax that each is written for.
@@ -99,9 +102,7 @@ fn planted_literals_and_comments_never_survive() {
             Dialect::Postgres => {
                 &["$q$'7391$q$", r"E'\'7391'", "U&'7391'", "/*/**/7391*/", "$$7391", "1_7391"]
             }
-            Dialect::MySql => {
-                &["\"7391\"", r"'\'7391'", "#7391\n", "/*+7391*/", "`a '7391'", "@'7391"]
-            }
+            _ => &["\"7391\"", r"'\'7391'", "#7391\n", "/*+7391*/", "`a '7391'", "@'7391"],
         };
         let common =
             ["'''7391'", "7391", "-.7391e2", "0x7391", "x'7391'", "-- 7391\n", "'7391", "/*7391"];
@@ -139,7 +140,7 @@ fn huge_texts_are_read_to_the_end() {
         "(1, a), ", "CREATE PROCEDURE p() BEGIN ", "SET STATEMENT a = 1 FOR ", "EXPLAIN ",
         "/*!50700 a */", "update ",
     ];
-    for syntax in [Dialect::Postgres, Dialect::MySql].map(Syntax::new) {
+    for syntax in [Dialect::Postgres, Dialect::MySql, Dialect::Standard].map(Syntax::new) {
         for unit in units {
             let text = unit.repeat(200_000 / unit.len());
             for text in [format!("VALUES {text}"), text] {

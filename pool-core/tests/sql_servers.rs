@@ -20,9 +20,7 @@ async fn no_clean_text_reaches_a_function_named_like_a_keyword(flavor: Flavor) {
             "SELECT word FROM pg_get_keywords() WHERE word NOT IN (SELECT proname FROM pg_proc)",
             "RETURNS int",
         ),
-        Dialect::MySql => {
-            ("SELECT lower(word) FROM information_schema.keywords", "RETURNS int DETERMINISTIC")
-        }
+        _ => ("SELECT lower(word) FROM information_schema.keywords", "RETURNS int DETERMINISTIC"),
     };
     let mut names = column(&db, keywords).await;
     if dialect == Dialect::MySql {
@@ -80,7 +78,7 @@ async fn quoted_text_comes_back_unchanged_under_every_mode(flavor: Flavor) {
         Dialect::Postgres => {
             ["standard_conforming_strings = on", "standard_conforming_strings = off"]
         }
-        Dialect::MySql => ["sql_mode = ''", "sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES'"],
+        _ => ["sql_mode = ''", "sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES'"],
     };
     let texts = ["", "it's", "\\", "\\'; --", "\"`\n茶😀\\n"];
     let literals = texts.map(|text| quote_literal(text, dialect)).join(", ");

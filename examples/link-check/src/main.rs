@@ -12,7 +12,7 @@ use pool_core::sql::Dialect;
 use pool_core::target::{DbType, Host, Protocol, Target};
 use pool_core::{Config, Error, ErrorKind, Pool, Result, async_trait};
 
-const OFFLINE: DbType = DbType::new("offline", Dialect::Postgres, &["offline"]);
+const OFFLINE: DbType = DbType::new("offline", Dialect::Standard, &["offline"]);
 
 /// Every URL leads nowhere.
 const PROTOCOL: Protocol = Protocol::new("offline", &[OFFLINE], |_| {

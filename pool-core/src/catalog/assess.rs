@@ -173,7 +173,9 @@ impl<'a> Walk<'a> {
             return;
         }
         let Some(entry) = self.entries.get(name) else {
-            self.findings.missing.insert(name.clone());
+            if self.policy.has_catalog() {
+                self.findings.missing.insert(name.clone());
+            }
             self.effects().uses_sequence |= access.intersects(WRITES);
             if is_users_function {
                 self.presume_the_worst(|| Cause::NotLookedUp);

@@ -76,7 +76,8 @@ struct Known {
 
 impl Catalog {
     pub(crate) fn new(policy: Policy) -> Self {
-        Self::with(Arc::new(policy), Moment::default())
+        let trusted_until = if policy.has_catalog() { Moment::default() } else { Moment::NEVER };
+        Self::with(Arc::new(policy), trusted_until)
     }
 
     /// An empty catalog for one session, which sees schema changes that it has not committed.
@@ -145,6 +146,9 @@ impl Catalog {
 
     /// The pool has changed the schema, so nothing is trusted until the next refresh.
     pub(crate) fn expire(&self) {
+        if !self.policy.has_catalog() {
+            return;
+        }
         let mut known = self.known.write();
         known.fingerprint = None;
         self.expirations.fetch_add(1, Relaxed);

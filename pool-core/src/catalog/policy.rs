@@ -68,11 +68,16 @@ impl Policy {
         Self { dialect, clean_functions, session_tables }
     }
 
+    /// Whether there is a catalog to ask. Without one, a statement is judged by its text alone.
+    pub(super) fn has_catalog(&self) -> bool {
+        self.dialect != Dialect::Standard
+    }
+
     /// Whether `clean_functions` says that the function leaves the session as it was.
     pub(super) fn vouches_for(&self, function: &Name) -> bool {
         // An unquoted name ignores case in both dialects, and the catalog has it in lower case.
         let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
-        let is_foldable = self.dialect == Dialect::MySql
+        let is_foldable = self.dialect != Dialect::Postgres
             || !function.name.bytes().any(|byte| byte.is_ascii_uppercase());
         let matches = |pattern: &Pattern, text: &str| match is_foldable {
             true => pattern.matches_with(text, options),

@@ -336,7 +336,9 @@ pub(super) fn built_in(tokens: &[Token<'_>], name: usize, dialect: Dialect) -> C
             Class::of(&text, dialect)
         }
         // Quoted, the name of a function that is a keyword means a stored function.
-        (Dialect::MySql, _) if schema.is_none() => Class::of_token(token, dialect),
+        (Dialect::MySql | Dialect::Standard, _) if schema.is_none() => {
+            Class::of_token(token, dialect)
+        }
         _ => Class::default(),
     };
     let respelled = class.is(Class::UNSPACED) && !token.touches(tokens.at(name + 1))

@@ -32,11 +32,16 @@ use serde::{Deserialize, Serialize};
 /// A family of servers that read SQL alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Dialect {
     /// PostgreSQL.
     Postgres,
     /// MySQL and MariaDB.
     MySql,
+    /// Standard SQL, for any other database, with SQLite's placeholders and quoted names. A statement
+    /// leaves the session clean only if it is a query, a write or transaction control, and calls none
+    /// but well-known functions. No catalog is asked.
+    Standard,
 }
 
 /// A dialect, with the session settings that decide where quoted text ends.
@@ -47,7 +52,7 @@ pub struct Syntax {
     /// A backslash escapes the next character in an ordinary string: PostgreSQL with
     /// `standard_conforming_strings` off, MySQL without `NO_BACKSLASH_ESCAPES`.
     pub backslash_escapes: bool,
-    /// Double quotes enclose a name: MySQL with `ANSI_QUOTES`. PostgreSQL ignores this field.
+    /// Double quotes enclose a name: MySQL with `ANSI_QUOTES`. The other dialects ignore this field.
     pub ansi_quotes: bool,
 }
 

@@ -7,7 +7,7 @@ use super::Dialect;
 /// Quotes one name (not a dotted path), keeping its case. Right under every quoting mode.
 pub fn quote_identifier(name: &str, dialect: Dialect) -> String {
     match dialect {
-        Dialect::Postgres => format!("\"{}\"", name.replace('"', "\"\"")),
+        Dialect::Postgres | Dialect::Standard => format!("\"{}\"", name.replace('"', "\"\"")),
         Dialect::MySql => format!("`{}`", name.replace('`', "``")),
     }
 }
@@ -23,6 +23,7 @@ pub fn quote_literal(text: &str, dialect: Dialect) -> String {
         return format!("'{}'", doubled());
     }
     match dialect {
+        Dialect::Standard => format!("'{}'", doubled()),
         Dialect::Postgres => {
             format!("E'{}'", doubled().replace('\\', r"\\").replace('\0', r"\000"))
         }

@@ -96,6 +96,9 @@ fn is_stray(token: &Token<'_>, dialect: Dialect) -> bool {
 /// Whether quoted text ends in a quote of its own, and not just because the text does.
 fn is_closed(token: &Token<'_>, syntax: Syntax) -> bool {
     let text = token.text;
+    if text.starts_with('[') {
+        return text.ends_with(']');
+    }
     if let Some(rest) = text.strip_prefix('$') {
         let tag = &text[..rest.find('$').map_or(0, |end| end + 2)];
         return text[tag.len()..].ends_with(tag);

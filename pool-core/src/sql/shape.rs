@@ -279,7 +279,7 @@ impl Writer {
 
     fn name(&mut self, tokens: &[Token<'_>], index: usize, text: &str, class: Class) {
         let called = tokens.at(index + 1).kind == TokenKind::OpenParen;
-        let folds = self.dialect == Dialect::Postgres
+        let folds = self.dialect != Dialect::MySql
             || (class.is(CAPITALS.or(Class::KEYWORD)) || called && class.is(Class::FUNCTION))
                 && !self.may_be_mysql_table(tokens, index);
         let copy = self.push_mut(text);
@@ -300,6 +300,13 @@ impl Writer {
         let Some(name) = token.name() else {
             return self.push("?");
         };
+        // In some databases brackets hold an array's values, not a name.
+        if token.text.starts_with('[')
+            && !(name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_'))
+        {
+            return self.push("?");
+        }
         let plain = |byte: u8| match byte {
             b'A'..=b'Z' => self.dialect == Dialect::MySql,
             _ => matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | 0x80..),
@@ -355,7 +362,7 @@ impl Writer {
         ];
         let previous = tokens.before(index, 1);
         let own: &[&str] = match self.dialect {
-            Dialect::Postgres => &["offset"],
+            Dialect::Postgres | Dialect::Standard => &["offset"],
             Dialect::MySql => &["interval", "div", "mod", "xor"],
         };
         match previous.kind {

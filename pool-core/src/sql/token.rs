@@ -18,14 +18,15 @@ pub enum TokenKind {
     ExecutableEnd,
     /// A keyword, an unquoted name, or a MySQL introducer such as `_utf8mb4`.
     Word,
-    /// `"name"`, `U&"name"` or `` `name` ``.
+    /// `"name"`, `U&"name"` `` `name` ``, or in standard SQL `[name]`.
     QuotedName,
     /// A string in any quoting, with its prefix (`E`, `N`, `B`, `X`, `U&`) and, in PostgreSQL, its
     /// continuations on later lines.
     String,
     /// An unsigned number in any base. Also MariaDB's `\N`, which means NULL.
     Number,
-    /// PostgreSQL's `$1`; MySQL's `?`; mysql_async's `:name`.
+    /// PostgreSQL's `$1`; MySQL's `?`; mysql_async's `:name`. In standard SQL any of these, and
+    /// `?1`, `@name` and `$name`.
     Placeholder,
     /// MySQL's `@x` or `@'x'`. The host of an account, `'user'@'host'`, reads the same.
     UserVariable,
@@ -135,6 +136,9 @@ impl fmt::Debug for Token<'_> {
 }
 
 fn unquote(text: &str) -> Option<Cow<'_, str>> {
+    if let Some(bracketed) = text.strip_prefix('[') {
+        return bracketed.strip_suffix(']').map(Cow::Borrowed);
+    }
     let (quote, doubled) = if text.starts_with('`') { ("`", "``") } else { ("\"", "\"\"") };
     let inner = text.strip_prefix(quote)?.strip_suffix(quote)?;
     if !inner.contains(quote) {

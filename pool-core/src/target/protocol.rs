@@ -43,7 +43,7 @@ impl Protocol {
 
     /// The SQL dialect of its products.
     pub fn dialect(&self) -> Dialect {
-        self.db_types.first().map_or(Dialect::Postgres, |db_type| db_type.dialect())
+        self.db_types.first().map_or(Dialect::Standard, |db_type| db_type.dialect())
     }
 
     /// Has the driver read `url`.

@@ -10,6 +10,7 @@ mod model;
 mod outages;
 mod recovery;
 mod sorters;
+mod standard_sql;
 mod startup;
 mod stress;
 mod support;

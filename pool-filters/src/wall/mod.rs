@@ -73,7 +73,12 @@ impl Wall {
         }
         let forms = |text: &String| {
             let shaped = |dialect| shape(text, Syntax::new(dialect));
-            [text.trim().to_owned(), shaped(Dialect::Postgres), shaped(Dialect::MySql)]
+            [
+                text.trim().to_owned(),
+                shaped(Dialect::Postgres),
+                shaped(Dialect::MySql),
+                shaped(Dialect::Standard),
+            ]
         };
         // A shape that is cut short would stand for any ending, so such a statement passes only by its text.
         let allowed = settings

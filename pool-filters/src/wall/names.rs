@@ -117,6 +117,10 @@ pub(super) fn is_dangerous_function(function: &str, dialect: Dialect) -> bool {
             // The lib_mysqludf_sys plug-in.
             | "sys_exec" | "sys_eval" | "sys_get" | "sys_set" | "sys_bineval"
         ),
+        // SQLite's, and since the database could be any, those of the other dialects.
+        _ => matches!(function, "load_extension" | "readfile" | "writefile" | "edit" | "fts3_tokenizer")
+            || is_dangerous_function(function, Dialect::Postgres)
+            || is_dangerous_function(function, Dialect::MySql),
     }
 }
 
@@ -161,7 +165,7 @@ pub(super) fn is_credential_table(schema: &str, table: &str, dialect: Dialect) -
         ),
         // PostgreSQL's `information_schema`, which can be put on the search path.
         (Dialect::Postgres, _) => matches!(table, "user_mapping_options" | "_pg_user_mappings"),
-        (Dialect::MySql, _) => false,
+        _ => false,
     }
 }
 

@@ -54,6 +54,7 @@ pub(super) struct Outline<'a> {
     text: &'a str,
     marks: Vec<Mark>,
     pub(super) syntax: Syntax,
+    /// Also true for standard SQL, which is read by PostgreSQL's grammar.
     pub(super) is_postgres: bool,
     pub(super) has_or: bool,
     /// A word has been passed that can start a condition.
@@ -66,7 +67,7 @@ impl<'a> Outline<'a> {
     /// An empty outline, for the statements of `text`.
     pub(super) fn new(text: &'a str, syntax: Syntax) -> Self {
         let marks = Vec::with_capacity((text.len() / 3 + 1).next_power_of_two().min(256));
-        let is_postgres = syntax.dialect == Dialect::Postgres;
+        let is_postgres = syntax.dialect != Dialect::MySql;
         Self { text, marks, syntax, is_postgres, has_or: false, has_condition: false, body: None }
     }
 
@@ -342,6 +343,8 @@ impl<'a> Outline<'a> {
     pub(super) fn name_part(&self, index: usize) -> Option<Cow<'a, str>> {
         let token = self.at(index);
         match token.kind {
+            // SQLite takes a string where only a name can stand.
+            TokenKind::String if self.syntax.dialect == Dialect::Standard => self.string(index),
             TokenKind::String if !self.is_postgres && token.text.starts_with('"') => {
                 self.string(index)
             }

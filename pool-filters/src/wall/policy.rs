@@ -212,7 +212,7 @@ impl<'p> Judge<'p> {
         let Lists { denied, permitted } = &self.policy.functions;
         let is_permitted = permitted.holds(name, self.usual_schema);
         // MySQL's built-in functions are in no schema.
-        let may_be_built_in = self.dialect == Dialect::Postgres || name.schema.is_none();
+        let may_be_built_in = self.dialect != Dialect::MySql || name.schema.is_none();
         let dangerous = may_be_built_in && is_dangerous_function(&name.object, self.dialect);
         self.found_if(dangerous && !is_permitted, Rule::DangerousFunction, name);
         self.found_if(denied.may_hold(name), Rule::DeniedFunction, name);

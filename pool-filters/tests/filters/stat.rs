@@ -332,3 +332,21 @@ on_postgres!(
     huge_shapes_and_lists_of_runs_are_kept_within_bounds,
     pools_that_ask_for_it_share_a_table_and_keep_their_own_totals,
 );
+
+#[tokio::test]
+async fn the_filters_work_on_a_driver_that_speaks_standard_sql() {
+    let server = pool_testkit::fake::Server::new();
+    let pool =
+        pool_testkit::fake::Pool::connect(server.config().filters("stat,wall")).await.unwrap();
+    for sql in [
+        "SELECT name FROM items WHERE id IN (1, 2) AND tag = 'a'",
+        "select [name] from `items` where ID in (?1, :b, $c) and \"tag\" = x'00' -- why",
+    ] {
+        pool.execute(sql).await.unwrap();
+    }
+    let report = serde_json::to_value(pool.report()).unwrap();
+    let listed = &report["filters"]["stat"]["statements"][0];
+    assert_eq!(listed["sql"], "SELECT name FROM items WHERE id IN (?) AND tag = ?");
+    assert_eq!(listed["count"], 2);
+    assert_eq!(pool.execute("DELETE FROM items").await.unwrap_err().kind(), ErrorKind::Refused);
+}

@@ -11,7 +11,7 @@ fn every_case_gets_its_verdict() {
     let mut wrong = Vec::new();
     for case in cases::all() {
         let wall = wall(case.settings.clone());
-        for dialect in case.dialects() {
+        for dialect in case.dialects().chain(case.is_standard().then_some(Dialect::Standard)) {
             let rules = broken(&wall, &case.sql, dialect);
             let right = match case.verdict {
                 "pass" => rules.is_empty(),
@@ -172,4 +172,29 @@ fn a_statement_of_too_many_tokens_is_refused_unless_max_length_is_raised() {
     let message = strict.check(&sum, Syntax::new(Dialect::Postgres), None)[0].to_string();
     assert!(message.contains("1048576 tokens") && message.contains("max_length"), "{message}");
     assert_eq!(broken(&roomy, &sum, Dialect::Postgres), []);
+}
+
+#[test]
+fn standard_sql_is_checked_in_sqlites_spellings_too() {
+    let wall = wall(json!({ "deny_tables": "secrets", "read_only_tables": "audit" }));
+    for (sql, rule) in [
+        ("SELECT [a b], `c` FROM t WHERE a = ?1 OR b = :b OR c = @c OR d == $d", None),
+        ("INSERT OR IGNORE INTO t (a) VALUES (?)", None),
+        ("SELECT a FROM t WHERE a = ? OR 1 == 1", Some(Rule::AlwaysTrueOr)),
+        ("SELECT a FROM t WHERE a = ? OR 1", Some(Rule::AlwaysTrueOr)),
+        ("UPDATE OR IGNORE t SET a = 1", Some(Rule::UnconditionalWrite)),
+        ("INSERT OR IGNORE INTO audit VALUES (1)", Some(Rule::ReadOnlyTable)),
+        ("INSERT OR REPLACE INTO audit VALUES (1)", Some(Rule::ReadOnlyTable)),
+        ("REPLACE INTO audit VALUES (1)", Some(Rule::ReadOnlyTable)),
+        ("SELECT a FROM [Secrets]", Some(Rule::DeniedTable)),
+        ("SELECT a FROM 'secrets'", Some(Rule::DeniedTable)),
+        ("SELECT 1 AS [']; SELECT 2 --']", Some(Rule::MultiStatement)),
+        ("SELECT $a('); SELECT 2 --')", Some(Rule::MultiStatement)),
+        ("SELECT '\\' /* /* */; SELECT 2", Some(Rule::MultiStatement)),
+        ("SELECT load_extension('x')", Some(Rule::DangerousFunction)),
+        ("ATTACH 'other.db' AS other", Some(Rule::ServerFile)),
+        ("VACUUM INTO 'copy.db'", Some(Rule::ServerFile)),
+    ] {
+        assert_eq!(broken(&wall, sql, Dialect::Standard), Vec::from_iter(rule), "{sql}");
+    }
 }

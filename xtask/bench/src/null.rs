@@ -45,7 +45,7 @@ pub fn config(filters: &str) -> Config {
     Config::new("null:").filters(filters)
 }
 
-const NULL: DbType = DbType::new("null", Dialect::Postgres, &["null"]);
+const NULL: DbType = DbType::new("null", Dialect::Standard, &["null"]);
 
 /// Every URL leads nowhere.
 const PROTOCOL: Protocol =
@@ -80,7 +80,7 @@ impl Session for Null {
         SessionState {
             in_transaction: false,
             rolled_back: false,
-            syntax: Syntax::new(Dialect::Postgres),
+            syntax: Syntax::new(Dialect::Standard),
         }
     }
 

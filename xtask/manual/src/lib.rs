@@ -25,4 +25,5 @@ pages! {
     tls: "tls.md",
     urls: "urls.md",
     wall: "wall.md",
+    writing_a_driver: "writing-a-driver.md",
 }

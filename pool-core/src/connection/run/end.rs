@@ -48,7 +48,7 @@ impl Run {
         self.could_commit()
             && !is_commit(self.sql())
             && match self.sql().syntax().dialect {
-                Dialect::MySql => {
+                Dialect::MySql | Dialect::Standard => {
                     in_steps
                         || is_procedure
                         || self.in_transaction()

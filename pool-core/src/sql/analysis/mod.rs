@@ -348,7 +348,8 @@ impl<'a, 'r> Reader<'a, 'r> {
         }
     }
 
+    /// Also true for standard SQL, whose queries are read by PostgreSQL's grammar.
     fn is_postgres(&self) -> bool {
-        self.syntax.dialect == Dialect::Postgres
+        self.syntax.dialect != Dialect::MySql
     }
 }

@@ -187,7 +187,7 @@ impl References {
     }
 
     fn resolve<'a>(&self, token: &Token<'a>) -> Option<Cow<'a, str>> {
-        let postgres = self.dialect == Dialect::Postgres;
+        let postgres = self.dialect != Dialect::MySql;
         // MySQL refuses a name of more than 64 characters.
         let longest = if postgres { 63 } else { 256 };
         let name = match token.name()? {

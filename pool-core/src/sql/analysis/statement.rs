@@ -4,7 +4,7 @@ use super::references::{Access, ObjectKind};
 use super::scan::Until;
 use super::{Control, Facts, Kind, Reader};
 use crate::sql::Command::*;
-use crate::sql::Dialect::{MySql, Postgres};
+use crate::sql::Dialect::{MySql, Postgres, Standard};
 use crate::sql::calls::{Place, last_part};
 use crate::sql::split::is_mysql_compound;
 use crate::sql::token::Tokens;
@@ -21,6 +21,7 @@ impl Reader<'_, '_> {
     pub(super) fn known_statement(&mut self) -> Option<Facts> {
         let (first, second) = (self.window.peek(0), self.window.peek(1));
         Some(match (self.syntax.dialect, Command::of(&first)) {
+            (Standard, _) => return self.standard(),
             (_, Explain) | (MySql, Describe) => self.explain(),
             (MySql, Analyze) if second.is_word("format") || is_explainable(&second) => {
                 self.explain()
@@ -38,6 +39,36 @@ impl Reader<'_, '_> {
                 Facts { open_after: starts.then_some(true), ..self.anything(Kind::Call) }
             }
             _ => return self.plain(),
+        })
+    }
+
+    /// Nothing is known of the database, so only queries, writes and transaction control are clean.
+    fn standard(&mut self) -> Option<Facts> {
+        /// After any other word, `BEGIN` may open a block of code.
+        const MODES: &[&str] =
+            &["transaction", "work", "deferred", "immediate", "exclusive", "isolation", "read"];
+        let (first, second) = (self.window.peek(0), self.window.peek(1));
+        Some(match Command::of(&first) {
+            Insert | Update | Delete | Merge | Replace => {
+                self.scan(Place::Query, Until::End);
+                Facts::write(Kind::Write)
+            }
+            Begin if second.is_identifier() && !second.is_any_word(MODES) => return None,
+            End => self.end(Control::Commit),
+            Begin | Start | Commit | Rollback | Savepoint | Release => return self.plain(),
+            Create | Alter | Drop | Truncate | Grant | Revoke => self.anything(Kind::Ddl),
+            Call => self.anything(Kind::Call),
+            Set => self.anything(Kind::Set),
+            command
+                if matches!(command, Select | With | Values)
+                    || first.kind == TokenKind::OpenParen =>
+            {
+                let facts = self.query(Place::Query, Until::End);
+                // `SELECT .. INTO` makes a table, or sets variables.
+                self.effects.dirties_session |= facts.kind == Kind::Ddl;
+                facts
+            }
+            _ => return None,
         })
     }
 

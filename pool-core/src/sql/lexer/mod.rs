@@ -5,6 +5,7 @@
 
 mod mysql;
 mod postgres;
+mod standard;
 
 use std::fmt;
 use std::iter::FusedIterator;
@@ -222,6 +223,7 @@ impl<'a> Iterator for Lexer<'a> {
             b' ' | b'\t'..=b'\r' => (TokenKind::Space, self.skip_class(start + 1, SPACE)),
             b'(' => (TokenKind::OpenParen, start + 1),
             b')' => (TokenKind::CloseParen, start + 1),
+            b'[' if self.syntax.dialect == Dialect::Standard => self.bracketed_name(start),
             b'[' => (TokenKind::OpenBracket, start + 1),
             b']' => (TokenKind::CloseBracket, start + 1),
             b',' => (TokenKind::Comma, start + 1),
@@ -229,6 +231,7 @@ impl<'a> Iterator for Lexer<'a> {
             _ => match self.syntax.dialect {
                 Dialect::Postgres => self.postgres_token(start),
                 Dialect::MySql => self.mysql_token(start),
+                Dialect::Standard => self.standard_token(start),
             },
         };
         self.position = end;

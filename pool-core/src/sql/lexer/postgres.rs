@@ -70,7 +70,7 @@ impl Lexer<'_> {
         self.skip_bytes(index, |byte| byte != b'\n' && byte != b'\r')
     }
 
-    fn number(&self, start: usize) -> usize {
+    pub(super) fn number(&self, start: usize) -> usize {
         let radix = match (self.byte(start), self.byte(start + 1)) {
             (b'0', b'x' | b'X') => 16,
             (b'0', b'o' | b'O') => 8,

@@ -74,6 +74,7 @@ impl Class {
         let table = match dialect {
             Dialect::Postgres => &POSTGRES,
             Dialect::MySql => &MYSQL,
+            Dialect::Standard => &STANDARD,
         };
         table.get(&*lower).copied().unwrap_or_default()
     }
@@ -116,6 +117,11 @@ static MYSQL: LazyLock<Table> = LazyLock::new(|| {
     read([include_str!("mysql_keywords.txt"), include_str!("mysql_functions.txt")])
 });
 
+/// PostgreSQL's keywords are close to the standard's.
+static STANDARD: LazyLock<Table> = LazyLock::new(|| {
+    read([include_str!("postgres_keywords.txt"), include_str!("standard_functions.txt")])
+});
+
 fn read(lists: [&'static str; 2]) -> Table {
     let mut table = Table::default();
     let mut section = Class::default();
@@ -137,7 +143,7 @@ mod tests {
 
     #[test]
     fn the_lists_hold_only_known_headings_and_words_that_can_be_looked_up() {
-        for word in POSTGRES.keys().chain(MYSQL.keys()) {
+        for word in POSTGRES.keys().chain(MYSQL.keys()).chain(STANDARD.keys()) {
             let plain = word.iter().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_'));
             assert!(plain && word.len() <= LONGEST_WORD, "{}", word.escape_ascii());
         }

@@ -396,7 +396,7 @@ impl<'a> Folder<'_, 'a> {
 
 fn comparison(operator: &str) -> Option<fn(Ordering) -> bool> {
     Some(match operator {
-        "=" | "<=>" => Ordering::is_eq,
+        "=" | "==" | "<=>" => Ordering::is_eq,
         "<>" | "!=" => Ordering::is_ne,
         "<" => Ordering::is_lt,
         "<=" => Ordering::is_le,

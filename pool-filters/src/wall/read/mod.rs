@@ -157,7 +157,7 @@ impl Readings<'_, '_> {
 fn servers_that_differ(text: &str, syntax: Syntax) -> Vec<MySqlVersion> {
     const OLDEST: [MySqlVersion; 2] = [MySqlVersion::MySql(50700), MySqlVersion::MariaDb(100_000)];
     let is_conditional = |kind, marker: &str| kind == TokenKind::ExecutableStart && marker != "/*!";
-    if syntax.dialect == Dialect::Postgres
+    if syntax.dialect != Dialect::MySql
         || !text.contains('!')
         || !Lexer::new(text, syntax).any(|token| is_conditional(token.kind, token.text))
     {

@@ -121,7 +121,7 @@ impl<'a> Walk<'_, '_, '_, 'a> {
         // Query builders start conditions with `1 = 1`, `1 = 0` or `1 != 1`.
         let is_bit = |index| matches!(sql.at(index).text, "0" | "1");
         let is_filler = |at: usize| {
-            matches!(sql.at(at).text, "=" | "!=" | "<>")
+            matches!(sql.at(at).text, "=" | "==" | "!=" | "<>")
                 && is_bit(at.wrapping_sub(1))
                 && is_bit(at + 1)
         };

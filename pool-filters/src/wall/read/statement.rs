@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pool_core::sql::{Command, TokenKind};
+use pool_core::sql::{Command, Dialect, TokenKind};
 
 use super::Reader;
 use crate::wall::names::lower;
@@ -29,6 +29,13 @@ impl Reader<'_, '_, '_> {
             return self.code_expression(start..end);
         }
         let (command, rest) = (Command::of(&sql.at(start)), start + 1..end);
+        // SQLite's ways to open or write a file.
+        if sql.syntax.dialect == Dialect::Standard
+            && (sql.is(start, &["attach"])
+                || command == Command::Vacuum && rest.clone().any(|at| sql.key(at) == Key::Into))
+        {
+            self.judge.found(Rule::ServerFile, "a database file");
+        }
         let verb = match command {
             Command::Create | Command::Alter | Command::Drop => {
                 return self.definition(command, start..end);

@@ -1,6 +1,6 @@
 //! The parts of the walk that find writes.
 
-use pool_core::sql::TokenKind;
+use pool_core::sql::{Dialect, TokenKind};
 
 use super::level::{Clause, Condition};
 use super::query::Walk;
@@ -25,7 +25,7 @@ impl Walk<'_, '_, '_, '_> {
 
     /// A verb that writes, unless the word is a column, a function, or part of some other clause.
     pub(super) fn write(&mut self, index: usize) -> Option<usize> {
-        let (sql, key) = (self.reader.sql, self.reader.sql.key(index));
+        let (sql, mut key) = (self.reader.sql, self.reader.sql.key(index));
         let previous = sql.before(index);
         if key == Key::Update
             && previous.is_any_word(&["do", "key"])
@@ -41,7 +41,15 @@ impl Walk<'_, '_, '_, '_> {
         {
             return None;
         }
-        let next = if sql.is_postgres { index + 1 } else { sql.skip(index + 1, MYSQL_MODIFIERS) };
+        let mut next =
+            if sql.is_postgres { index + 1 } else { sql.skip(index + 1, MYSQL_MODIFIERS) };
+        // SQLite's `INSERT OR REPLACE`, `UPDATE OR IGNORE` and the like.
+        if sql.syntax.dialect == Dialect::Standard && sql.key(next) == Key::Or {
+            if key == Key::Insert && sql.key(next + 1) == Key::Replace {
+                key = Key::Replace;
+            }
+            next += 2;
+        }
         if !sql.is_postgres {
             match key {
                 Key::Update => {

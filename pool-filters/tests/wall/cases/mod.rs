@@ -26,6 +26,11 @@ impl Case {
         }
     }
 
+    /// What both families read alike is also standard SQL.
+    pub(crate) fn is_standard(&self) -> bool {
+        self.servers == "both"
+    }
+
     pub(crate) fn dialects(&self) -> impl Iterator<Item = Dialect> + use<> {
         let postgres = self.is_for(Flavor::Postgres).then_some(Dialect::Postgres);
         postgres.into_iter().chain((self.servers != "postgres").then_some(Dialect::MySql))

@@ -47,6 +47,7 @@ impl Connection {
     pub async fn stream(&self, sql: &str, rows: u64) -> Result<Rows> {
         let call = Call { kind: StatementKind::Query, limits: None, parameters: None };
         let mut run = self.lease.start(sql, call).await?;
+        run.consult_catalog().await?;
         let (sql, session) = (run.sql().clone(), self.lease.session::<FakeSession>());
         match run.wait(session.run(sql.text(), rows)).await? {
             Ok(()) if rows == 0 => run.finish(Ok(0)).map(|_| Rows(None)),

@@ -15,7 +15,7 @@ use super::server::{self, World};
 use super::session::FakeSession;
 
 const fn product(name: &'static str, schemes: &'static [&'static str]) -> DbType {
-    DbType::new(name, Dialect::Postgres, schemes)
+    DbType::new(name, Dialect::Standard, schemes)
 }
 
 const FAKE: DbType = product("fake", &["fake"]);

@@ -255,7 +255,7 @@ impl Session for FakeSession {
         SessionState {
             in_transaction: self.backend(|backend| backend.in_transaction).unwrap_or(false),
             rolled_back: false,
-            syntax: Syntax::new(Dialect::Postgres),
+            syntax: Syntax::new(Dialect::Standard),
         }
     }
 
