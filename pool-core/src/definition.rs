@@ -14,8 +14,9 @@ pub struct Name {
 }
 
 impl Name {
-    /// Stands for what any statement can reach without naming it, such as an implicit cast. A schema
-    /// change reaches it with [`Access::DEFINE`], and anything else with [`Access::READ`].
+    /// Stands for what any statement can reach without naming it, such as an implicit cast. All reach
+    /// it with [`Access::READ`], a schema change also with [`Access::DEFINE`], and `TRUNCATE ..
+    /// CASCADE` with [`Access::DELETE`].
     pub fn database() -> Self {
         Self { kind: ObjectKind::Type, schema: None, name: "".into() }
     }
@@ -52,6 +53,16 @@ pub enum Body {
     Forwards(Name),
     /// The body of a routine or a trigger, or a view's query.
     Code(Code),
+    /// It is a routine whose plans the server may keep for the session.
+    Routine {
+        /// The session also keeps the types of its variables and fields, which no reset clears.
+        /// Otherwise it is plain SQL, which the server may copy into the calling statement.
+        is_procedural: bool,
+    },
+    /// The routine runs under settings of its own, which can change how a statement is parsed.
+    OwnSettings,
+    /// In the [database](Name::database): a function that takes any row, so that `x.f` can call it.
+    RowFunction(Name),
     /// A function of the server's own. This counts only for one that the word lists do not have.
     BuiltIn {
         /// It neither writes nor changes the session.
@@ -96,12 +107,12 @@ pub struct Assessment {
     pub is_certain: bool,
     /// A statement that was prepared under another version may be out of date.
     pub schema_version: u64,
-    /// It writes to a table that keeps the changes of a statement that fails.
+    /// If it fails, some of its changes can stay, as in a MyISAM table.
     pub is_not_atomic: bool,
-    /// It runs a routine with a string literal, whose value the server may keep for the session.
-    pub runs_literals: bool,
-    /// One of those literals can mean the present time.
-    pub runs_clock_literals: bool,
+    /// It runs a routine, whose plans the server may keep for the session.
+    pub runs_routine: bool,
+    /// Those plans may hold what is true only now, such as the present time or a setting's value.
+    pub needs_own_plans: bool,
 }
 
 impl Assessment {
@@ -111,9 +122,9 @@ impl Assessment {
             effects,
             is_certain: true,
             schema_version: 0,
-            is_not_atomic: false,
-            runs_literals: false,
-            runs_clock_literals: false,
+            is_not_atomic: effects.commits_in_steps,
+            runs_routine: false,
+            needs_own_plans: false,
         }
     }
 }

@@ -21,6 +21,7 @@ fn describe(effects: Effects) -> BTreeSet<String> {
         (effects.reads_variables, "variables"),
         (effects.uses_sequence, "sequence"),
         (effects.depends_on_clock, "clock"),
+        (effects.commits_in_steps, "steps"),
         (effects.outlasts_reset, "outlasts"),
         (effects.statements != 1, &effects.statements.to_string()),
         (controls != ">", &controls),
@@ -45,7 +46,7 @@ fn every_case_has_its_effects() {
             _ => &[Dialect::Postgres, Dialect::MySql],
         };
         for &dialect in dialects {
-            let found = describe(Effects::of(text, Syntax::new(dialect), &[]));
+            let found = describe(Effects::of(text, Syntax::new(dialect)));
             if found != expected.split_whitespace().map(String::from).collect() {
                 wrong.push(format!("{dialect:?} {found:?}: {line}"));
             }
@@ -55,32 +56,11 @@ fn every_case_has_its_effects() {
 }
 
 #[test]
-fn a_vouched_function_is_clean_but_may_write() {
-    let vouched = ["mine", "app.tax", "pg_advisory_lock"].map(String::from);
-    for dialect in [Dialect::Postgres, Dialect::MySql] {
-        let of = |text| Effects::of(text, Syntax::new(dialect), &vouched);
-        for text in ["SELECT MINE(1)", "SELECT other.mine(1)", "SELECT app.Tax(1)"] {
-            assert!(!of(text).dirties_session && !of(text).read_only, "{text}");
-        }
-        for text in ["SELECT tax(1)", "SELECT other.tax(1)", "SELECT mine(theirs())"] {
-            assert!(of(text).dirties_session, "{text}");
-        }
-    }
-    for text in ["SELECT \"MINE\"()", "SELECT pg_advisory_lock(1)"] {
-        assert!(
-            Effects::of(text, Syntax::new(Dialect::Postgres), &vouched).dirties_session,
-            "{text}"
-        );
-    }
-}
-
-#[test]
 fn the_quoting_mode_decides_what_is_a_statement() {
     let text = r"SELECT 'a\'; SET x = 1 -- '";
     for dialect in [Dialect::Postgres, Dialect::MySql] {
         for backslash_escapes in [false, true] {
-            let effects =
-                Effects::of(text, Syntax { backslash_escapes, ..Syntax::new(dialect) }, &[]);
+            let effects = Effects::of(text, Syntax { backslash_escapes, ..Syntax::new(dialect) });
             assert_eq!(effects.dirties_session, !backslash_escapes);
         }
     }
@@ -89,6 +69,6 @@ fn the_quoting_mode_decides_what_is_a_statement() {
 #[test]
 fn a_moment_is_found_in_a_continued_string() {
     for text in ["SELECT 'to'\n  'day'", "SELECT 'n' -- note\n'ow'"] {
-        assert!(Effects::of(text, Syntax::new(Dialect::Postgres), &[]).depends_on_clock, "{text}");
+        assert!(Effects::of(text, Syntax::new(Dialect::Postgres)).depends_on_clock, "{text}");
     }
 }

@@ -55,7 +55,7 @@ fn tokens_tile_any_text_and_nothing_panics() {
                 end += token.text.len();
             }
             assert_eq!(end, text.len(), "{text:?}");
-            Effects::of(&text, syntax, &["a.b".into()]);
+            Effects::of(&text, syntax);
             Analysis::of_routine(&text, &["a"], syntax);
             shape(&text, syntax);
         }
@@ -68,7 +68,7 @@ fn respelling_changes_neither_shape_nor_effects() {
     for (text, syntax) in
         corpus().filter(|(text, _)| !text.contains("/*!") && !text.contains("/*M!"))
     {
-        let (expected_shape, effects) = (shape(text, syntax), Effects::of(text, syntax, &[]));
+        let (expected_shape, effects) = (shape(text, syntax), Effects::of(text, syntax));
         let postgres = syntax.dialect == Dialect::Postgres;
         for _ in 0..20 {
             let (mut spaced, mut recased) = (String::new(), String::new());
@@ -84,7 +84,7 @@ fn respelling_changes_neither_shape_nor_effects() {
                 let flips = token.kind == TokenKind::Word && rng.bool();
                 recased += &if flips { piece.to_ascii_lowercase() } else { piece.into() };
             }
-            assert_eq!(Effects::of(&recased, syntax, &[]), effects, "{recased}");
+            assert_eq!(Effects::of(&recased, syntax), effects, "{recased}");
             assert_eq!(shape(&spaced, syntax), expected_shape, "{spaced}");
             // MySQL's tables keep their case, and with them the keywords that could be tables.
             if postgres {
@@ -144,7 +144,7 @@ fn huge_texts_are_read_to_the_end() {
         for unit in units {
             let text = unit.repeat(200_000 / unit.len());
             for text in [format!("VALUES {text}"), text] {
-                assert!(Effects::of(&text, syntax, &[]).statements <= 1);
+                assert!(Effects::of(&text, syntax).statements <= 1);
                 assert!(shape(&text, syntax).len() <= 2 * text.len());
             }
         }

@@ -59,7 +59,7 @@ async fn no_clean_text_reaches_a_function_named_like_a_keyword(flavor: Flavor) {
             format!("SELECT {name} mine(1)"),
             format!("SELECT 1 {name} mine(1)"),
         ] {
-            if !Effects::of(&text, Syntax::new(dialect), &[]).dirties_session
+            if !Effects::of(&text, Syntax::new(dialect)).dirties_session
                 && db.try_rows(&text).await.is_ok_and(|rows| {
                     text.contains(" mine(") || rows == [[Some("7391".to_owned())]]
                 })

@@ -4,7 +4,7 @@ use std::fmt;
 
 use foldhash::HashSet;
 
-use super::entry::{Does, Entries, Use};
+use super::entry::{Does, Entries, Fields, Use, fields};
 use super::{Assessment, Name, Policy};
 use crate::sql::{Access, Analysis, Dialect, Effects, Lexer, ObjectKind, Syntax};
 use crate::text_cache::Sql;
@@ -79,12 +79,24 @@ struct Step<'a> {
     is_built_in: bool,
     /// An immutable function leads here, so the result may be kept in a prepared statement.
     is_folded: bool,
+    /// A routine with settings of its own leads here.
+    is_altered: bool,
+}
+
+impl<'a> Step<'a> {
+    fn first(name: &'a Name, access: Access, is_built_in: bool) -> Self {
+        Self { name, access, is_built_in, is_folded: false, is_altered: false }
+    }
 }
 
 struct Walk<'a> {
     entries: &'a Entries,
     policy: &'a Policy,
     seen: HashSet<Step<'a>>,
+    /// The functions that `x.f` can call on any table's row.
+    row_functions: Vec<&'a Name>,
+    /// An immutable function reads something that can change, and a plan may keep its result.
+    folds_state: bool,
     findings: Findings,
 }
 
@@ -92,10 +104,10 @@ struct Walk<'a> {
 pub(super) fn assess(sql: &Sql, entries: &Entries, policy: &Policy) -> Findings {
     let analysis = sql.analysis();
     let (text, own) = (analysis.effects(), analysis.own_effects());
-    let mut roots: Vec<_> = analysis.references().iter().map(|it| Use::of(it, None)).collect();
+    let mut roots = Use::all_of(analysis, None);
     if !roots.is_empty() || own.changes_schema {
-        let access = if own.changes_schema { Access::ALL } else { Access::READ };
-        roots.push(Use { name: Name::database(), access: Some(access), is_built_in: false });
+        let access = if own.changes_schema { Access::READ | Access::DEFINE } else { Access::READ };
+        roots.push(Use::of_database(access));
     }
     let mut walk = Walk::new(*own, entries, policy);
     if own.statements > 1 && own.changes_schema && uses_what_it_may_define(sql) {
@@ -104,8 +116,15 @@ pub(super) fn assess(sql: &Sql, entries: &Entries, policy: &Policy) -> Findings 
     for root in &roots {
         walk.follow(&root.name, root.access.unwrap_or(Access::ALL), root.is_built_in);
     }
+    if !walk.row_functions.is_empty() {
+        for function in walk.called_as(&fields(sql.text(), sql.syntax())) {
+            walk.follow(function, Access::READ, true);
+        }
+    }
     let mut findings = walk.findings;
+    findings.assessment.needs_own_plans |= walk.folds_state && findings.assessment.runs_routine;
     let effects = &mut findings.assessment.effects;
+    effects.depends_on_clock |= walk.folds_state;
     // Only a procedure can end a transaction, and on MySQL only a procedure can run DDL.
     effects.may_commit = text.may_commit;
     effects.read_only &= text.may_commit == own.may_commit;
@@ -136,11 +155,26 @@ fn uses_what_it_may_define(sql: &Sql) -> bool {
 impl<'a> Walk<'a> {
     fn new(own: Effects, entries: &'a Entries, policy: &'a Policy) -> Self {
         let findings = Findings {
-            assessment: Assessment { runs_literals: own.is_opaque, ..Assessment::of_text(own) },
+            assessment: Assessment { runs_routine: own.is_opaque, ..Assessment::of_text(own) },
             cause: own.dirties_session.then_some(Cause::Text),
             missing: HashSet::default(),
         };
-        Self { entries, policy, seen: HashSet::default(), findings }
+        let parts = entries.get(&Name::database()).into_iter().flat_map(|entry| &entry.parts);
+        let uses = parts.filter(|part| part.does == Does::RowFunction).flat_map(|part| &part.uses);
+        let row_functions = uses.map(|used| &used.name).collect();
+        Self {
+            entries,
+            policy,
+            seen: HashSet::default(),
+            row_functions,
+            folds_state: false,
+            findings,
+        }
+    }
+
+    fn called_as(&self, fields: &Fields) -> Vec<&'a Name> {
+        let functions = self.row_functions.iter().copied();
+        functions.filter(|it| fields.contains(&*it.name.to_ascii_lowercase())).collect()
     }
 
     fn effects(&mut self) -> &mut Effects {
@@ -148,7 +182,7 @@ impl<'a> Walk<'a> {
     }
 
     fn follow(&mut self, root: &'a Name, access: Access, is_built_in: bool) {
-        let mut steps = vec![Step { name: root, access, is_built_in, is_folded: false }];
+        let mut steps = vec![Step::first(root, access, is_built_in)];
         while let Some(step) = steps.pop() {
             if self.seen.insert(step) {
                 self.visit(root, step, &mut steps);
@@ -157,19 +191,18 @@ impl<'a> Walk<'a> {
     }
 
     fn visit(&mut self, root: &Name, step: Step<'a>, next: &mut Vec<Step<'a>>) {
-        let Step { name, access, is_built_in, is_folded } = step;
+        let Step { name, access, is_built_in, is_folded, is_altered } = step;
         let reaches =
             |problem| move || Cause::Reaches { root: root.clone(), source: name.clone(), problem };
         let is_users_function = name.kind == ObjectKind::Function && !is_built_in;
         if self.policy.is_session_table(name) && access.intersects(WRITES) {
             self.dirty(reaches("is a temporary table of init_sql"));
         }
-        if is_folded && depends_on_state(name) {
-            self.effects().depends_on_clock = true;
-        }
+        self.folds_state |= is_folded && depends_on_state(name);
         if self.policy.vouches_for(name) {
             self.effects().read_only &= is_built_in;
             self.effects().uses_sequence |= !is_built_in;
+            self.findings.assessment.runs_routine |= !is_built_in;
             return;
         }
         let Some(entry) = self.entries.get(name) else {
@@ -185,12 +218,33 @@ impl<'a> Walk<'a> {
         if is_users_function && entry.parts.is_empty() {
             self.presume_the_worst(|| Cause::NoSuchFunction);
         }
+        // A body that the server has parsed comes as many parts, so this holds for them all.
+        let is_folded = is_folded
+            || entry
+                .parts
+                .iter()
+                .any(|it| matches!(it.does, Does::Code { is_immutable: true, .. }));
+        let may_be_inlined = entry.has(&Does::Routine { is_procedural: false });
+        let alters = is_altered || entry.has(&Does::OwnSettings);
+        let next_step = |name, access, is_built_in| Step {
+            is_folded,
+            is_altered: alters,
+            ..Step::first(name, access, is_built_in)
+        };
         for part in entry.parts.iter().filter(|part| part.when.intersects(access)) {
-            let mut is_folded = is_folded;
             match &part.does {
-                Does::Code { effects, is_immutable } => {
-                    is_folded |= is_immutable;
-                    self.add_code(effects, is_folded);
+                Does::Routine { .. } => {
+                    self.findings.assessment.runs_routine = true;
+                    self.findings.assessment.needs_own_plans |= is_altered;
+                }
+                Does::RowFunction => continue,
+                Does::Code { effects, fields, .. } => {
+                    self.add_code(effects);
+                    self.folds_state |=
+                        is_folded && (effects.depends_on_clock || effects.reads_context);
+                    self.effects().depends_on_clock |= may_be_inlined && effects.depends_on_clock;
+                    let called = self.called_as(fields).into_iter();
+                    next.extend(called.map(|function| next_step(function, Access::READ, true)));
                     if effects.is_opaque {
                         self.presume_the_worst(reaches("runs dynamic SQL"));
                     } else if effects.dirties_session {
@@ -210,21 +264,21 @@ impl<'a> Walk<'a> {
                 Does::Write => self.effects().read_only = false,
                 Does::Sequence => self.effects().uses_sequence = true,
                 Does::NotAtomic => self.findings.assessment.is_not_atomic = true,
-                Does::Nothing | Does::LoginSettings(_) | Does::BuiltIn { .. } => {}
+                Does::Nothing
+                | Does::Version(_)
+                | Does::OwnSettings
+                | Does::LoginSettings(_)
+                | Does::BuiltIn { .. } => {}
             }
-            next.extend(part.uses.iter().map(|used| Step {
-                name: &used.name,
-                access: used.access.unwrap_or(access),
-                is_built_in: used.is_built_in,
-                is_folded,
+            next.extend(part.uses.iter().map(|used| {
+                next_step(&used.name, used.access.unwrap_or(access), used.is_built_in)
             }));
         }
     }
 
-    fn add_code(&mut self, code: &Effects, is_folded: bool) {
+    fn add_code(&mut self, code: &Effects) {
         let assessment = &mut self.findings.assessment;
-        assessment.runs_literals |= code.has_string_literal;
-        assessment.runs_clock_literals |= code.depends_on_clock;
+        assessment.needs_own_plans |= code.depends_on_clock;
         let effects = &mut assessment.effects;
         effects.read_only &= code.read_only;
         effects.changes_parsing |= code.changes_parsing;
@@ -233,7 +287,7 @@ impl<'a> Walk<'a> {
         effects.reads_variables |= code.reads_variables;
         effects.uses_sequence |= code.uses_sequence;
         effects.outlasts_reset |= code.outlasts_reset;
-        effects.depends_on_clock |= code.depends_on_clock && is_folded;
+        effects.creates_temporary |= code.creates_temporary && !code.is_opaque;
     }
 
     fn dirty(&mut self, cause: impl FnOnce() -> Cause) {
@@ -243,7 +297,7 @@ impl<'a> Walk<'a> {
 
     fn presume_the_worst(&mut self, cause: impl FnOnce() -> Cause) {
         self.dirty(cause);
-        self.findings.assessment.runs_literals = true;
+        self.findings.assessment.runs_routine = true;
         let effects = self.effects();
         effects.read_only = false;
         effects.is_opaque = true;
@@ -259,7 +313,9 @@ fn depends_on_state(name: &Name) -> bool {
     #[rustfmt::skip]
     const CHANGING: &[&str] = &[
         "current_setting", "now", "clock_timestamp", "statement_timestamp", "transaction_timestamp",
-        "timeofday", "age", "random", "gen_random_uuid", "nextval",
+        "timeofday", "age", "random", "gen_random_uuid", "nextval", "currval", "lastval",
+        "current_schema", "current_schemas", "current_query", "pg_has_role", "has_table_privilege",
+        "txid_current", "pg_current_xact_id", "uuidv4", "uuidv7",
     ];
     match name.kind {
         ObjectKind::Table => true,

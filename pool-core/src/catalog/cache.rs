@@ -10,13 +10,13 @@ use foldhash::HashSet;
 use foldhash::fast::FixedState;
 use parking_lot::RwLock;
 
-use super::assess::{assess, dirties};
-use super::entry::{Does, Entries, fetch};
+use super::assess::assess;
+use super::entry::{Entries, fetch};
+use super::outdated::{compiled_in_sessions, outdates_sessions};
 use super::{Assessment, Cause, Name, Policy};
 use crate::Result;
 use crate::clock::{AtomicMoment, Clock, Moment};
 use crate::session::Session;
-use crate::sql::Access;
 use crate::text_cache::Sql;
 
 /// After this long a returned connection refreshes the definitions, so that no caller has to.
@@ -27,7 +27,7 @@ const TRUSTED_FOR: Duration = Duration::from_millis(4500);
 const CLAIMED_FOR: Duration = Duration::from_secs(1);
 /// A refresh that took this long is skipped from then on while the server's fingerprint is the same.
 const SLOW_REFRESH: Duration = Duration::from_millis(50);
-/// With more names than this, the pool starts again with none.
+/// With more names than this, the pool forgets all that it can.
 const MOST_NAMES: usize = 50_000;
 /// The same after the pool's own DDL, or a program that creates table after table would have all
 /// of them looked up again for each.
@@ -248,7 +248,7 @@ impl Catalog {
         let mut names = self.missing(texts);
         names.extend(self.known.read().entries.keys().cloned());
         let began = clock.now();
-        let fresh = fetch(session, names, |_| false).await?;
+        let mut fresh = fetch(session, names, |_| false).await?;
 
         let mut known = self.known.write();
         known.refresh_time = clock.now() - began;
@@ -260,22 +260,27 @@ impl Catalog {
             known.entries.get(name).is_some_and(|old| old.digest != entry.digest)
         };
         let has_changed = fresh.iter().any(differs);
-        let change = match has_changed && self.outdates_sessions(&known.entries, &fresh) {
+        let change = match has_changed && outdates_sessions(&known.entries, &fresh, &self.policy) {
             true => Change::OutdatesSessions,
             false => Change::Harmless,
         };
-        let most = if stamp.1 == known.refreshed.1 { MOST_NAMES } else { MOST_NAMES_AFTER_DDL };
+        // It may have changed an object that no entry shows, such as one that a literal names.
+        let follows_own_ddl = stamp.1 != known.refreshed.1;
+        let most = if follows_own_ddl { MOST_NAMES_AFTER_DDL } else { MOST_NAMES };
         let is_too_large = fresh.len() > most;
-        if has_changed || is_too_large {
+        if is_too_large {
+            // The open sessions have compiled these, so a later change to one must still be seen.
+            let kept: HashSet<_> = compiled_in_sessions(&fresh).into_iter().cloned().collect();
+            fresh.retain(|name, _| name.is_database() || kept.contains(name));
+        }
+        if has_changed || is_too_large || follows_own_ddl {
             known.entries.clear();
             self.version.store(next_version(), Relaxed);
         }
         // Names that were learnt meanwhile may be older than the fingerprint.
         let is_all = known.entries.keys().all(|name| fresh.contains_key(name));
         known.fingerprint = fingerprint.filter(|_| is_all);
-        known
-            .entries
-            .extend(fresh.into_iter().filter(|(name, _)| !is_too_large || name.is_database()));
+        known.entries.extend(fresh);
         self.trust(&mut known, stamp);
         Ok(change)
     }
@@ -286,22 +291,5 @@ impl Catalog {
             self.trusted_until.set(began + TRUSTED_FOR);
             self.refresh_at.set(began + REFRESH_AFTER);
         }
-    }
-
-    fn outdates_sessions(&self, old: &Entries, new: &Entries) -> bool {
-        fn login_settings(entries: &Entries) -> Option<Vec<&Does>> {
-            let parts = entries.get(&Name::database())?.parts.iter().map(|part| &part.does);
-            Some(parts.filter(|does| matches!(does, Does::LoginSettings(_))).collect())
-        }
-        let has_turned_dirty = |name| {
-            [Access::READ, Access::INSERT, Access::UPDATE, Access::DELETE].into_iter().any(
-                |access| {
-                    dirties(name, access, new, &self.policy)
-                        && !dirties(name, access, old, &self.policy)
-                },
-            )
-        };
-        login_settings(old).is_some_and(|old| Some(old) != login_settings(new))
-            || old.keys().any(has_turned_dirty)
     }
 }

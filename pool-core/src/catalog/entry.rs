@@ -8,12 +8,15 @@ use foldhash::{HashMap, HashSet};
 use super::{Body, Code, Definition, Name};
 use crate::Result;
 use crate::session::Session;
-use crate::sql::{Access, Analysis, Effects, Reference};
+use crate::sql::{Access, Analysis, Dialect, Effects, Lexer, Reference, Syntax, TokenKind};
 
 /// Chains of definitions that use each other are followed this far. What lies beyond stays unknown.
 const DEEPEST: usize = 32;
 
 pub(super) type Entries = HashMap<Name, Entry>;
+
+/// The names that follow a dot in a text.
+pub(super) type Fields = HashSet<Box<str>>;
 
 /// All definitions of one name.
 pub(super) struct Entry {
@@ -33,8 +36,12 @@ pub(super) struct Part {
 #[derive(PartialEq)]
 pub(super) enum Does {
     Nothing,
+    Version(String),
     LoginSettings(String),
-    Code { effects: Effects, is_immutable: bool },
+    Code { effects: Effects, is_immutable: bool, fields: Fields },
+    Routine { is_procedural: bool },
+    OwnSettings,
+    RowFunction,
     BuiltIn { is_harmless: bool },
     Hidden,
     Foreign,
@@ -61,6 +68,17 @@ impl Use {
             is_built_in: reference.built_in,
         }
     }
+
+    pub(super) fn of_database(access: Access) -> Self {
+        Self { name: Name::database(), access: Some(access), is_built_in: false }
+    }
+
+    /// All that an analysed text uses.
+    pub(super) fn all_of(analysis: &Analysis, default_schema: Option<&str>) -> Vec<Self> {
+        let named = analysis.references().iter().map(|it| Self::of(it, default_schema));
+        let cascades = analysis.own_effects().truncates_unnamed;
+        named.chain(cascades.then(|| Self::of_database(Access::DELETE))).collect()
+    }
 }
 
 impl Entry {
@@ -69,6 +87,10 @@ impl Entry {
             definitions.iter().map(|definition| FixedState::default().hash_one(definition));
         let digest = hashes.fold(0, u64::wrapping_add);
         Self { parts: definitions.into_iter().map(Part::new).collect(), digest }
+    }
+
+    pub(super) fn has(&self, does: &Does) -> bool {
+        self.parts.iter().any(|part| part.does == *does)
     }
 
     pub(super) fn uses(&self) -> impl Iterator<Item = &Name> {
@@ -80,7 +102,10 @@ impl Part {
     fn new(Definition { when, body }: Definition) -> Self {
         let one = |name, access| vec![Use { name, access, is_built_in: false }];
         let (does, uses) = match body {
-            Body::Version(_) => (Does::Nothing, Vec::new()),
+            Body::Version(version) => (Does::Version(version), Vec::new()),
+            Body::Routine { is_procedural } => (Does::Routine { is_procedural }, Vec::new()),
+            Body::OwnSettings => (Does::OwnSettings, Vec::new()),
+            Body::RowFunction(name) => (Does::RowFunction, one(name, Some(Access::READ))),
             Body::LoginSettings(settings) => (Does::LoginSettings(settings), Vec::new()),
             Body::Uses(name, access) => (Does::Nothing, one(name, Some(access))),
             Body::Forwards(name) => (Does::Nothing, one(name, None)),
@@ -99,9 +124,22 @@ impl Part {
 fn analyse(code: &Code) -> (Does, Vec<Use>) {
     let parameters: Vec<_> = code.parameters.iter().map(String::as_str).collect();
     let analysis = Analysis::of_routine(&code.text, &parameters, code.syntax);
-    let references = analysis.references().iter();
-    let uses = references.map(|reference| Use::of(reference, code.schema.as_deref())).collect();
-    (Does::Code { effects: *analysis.own_effects(), is_immutable: code.is_immutable }, uses)
+    let (effects, fields) = (*analysis.own_effects(), fields(&code.text, code.syntax));
+    let uses = Use::all_of(&analysis, code.schema.as_deref());
+    (Does::Code { effects, is_immutable: code.is_immutable, fields }, uses)
+}
+
+/// Only PostgreSQL lets a field be a call. They are given in lower case, even if quoted.
+pub(super) fn fields(text: &str, syntax: Syntax) -> Fields {
+    if syntax.dialect != Dialect::Postgres {
+        return Fields::default();
+    }
+    let mut follows_dot = false;
+    let tokens = Lexer::new(text, syntax).filter(|token| !token.is_trivia());
+    tokens
+        .filter(|token| std::mem::replace(&mut follows_dot, token.kind == TokenKind::Dot))
+        .filter_map(|token| Some(token.name()?.to_ascii_lowercase().into()))
+        .collect()
 }
 
 /// Looks up `wanted`, and in turn whatever their definitions use that `is_known` does not accept.

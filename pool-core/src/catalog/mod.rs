@@ -7,7 +7,8 @@
 //!
 //! The pool keeps only the names that its statements have used, so the cost does not depend on the
 //! size of the schema. While it is in use, it looks them all up again every few seconds, and at once
-//! after its own DDL. If an answer has changed, so does [`Assessment::schema_version`].
+//! after its own DDL. That DDL, and any other that changes an answer, moves
+//! [`Assessment::schema_version`].
 //!
 //! A driver awaits [`Run::consult_catalog`] before it sends a statement, and from then on goes by
 //! [`Run::assessment`].
@@ -19,6 +20,7 @@
 mod assess;
 mod cache;
 mod entry;
+mod outdated;
 mod policy;
 
 pub(crate) use self::assess::Cause;

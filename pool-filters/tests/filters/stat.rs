@@ -305,7 +305,7 @@ async fn a_setting_out_of_range_fails_the_start(flavor: Flavor) {
 async fn a_query_that_calls_a_users_function_changes_no_rows(flavor: Flavor) {
     let db = database(flavor).await;
     db.execute(match flavor {
-        Flavor::Postgres => "CREATE FUNCTION mine() RETURNS int LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT'; RETURN 1; END $$",
+        Flavor::Postgres => "CREATE FUNCTION mine() RETURNS int LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT ' || 1; RETURN 1; END $$",
         _ => "CREATE FUNCTION mine() RETURNS int DETERMINISTIC RETURN 1",
     }).await;
     let pool = connect(config(&db, "stat")).await;

@@ -5,7 +5,7 @@ use pool_core::sql::{Effects, Lexer, Syntax, Token, TokenKind};
 /// The variables that `script` sets, as expressions that read them. `None` if it does anything else,
 /// so that running it again could not be shown to bring back a session's state at login.
 pub(super) fn variables(script: &str, syntax: Syntax, is_mariadb: bool) -> Option<Vec<String>> {
-    let effects = Effects::of(script, syntax, &[]);
+    let effects = Effects::of(script, syntax);
     // That rules out stored functions and global variables. Turning autocommit on is no write.
     if !effects.read_only {
         return None;

@@ -215,7 +215,7 @@ impl Session for MySession {
     }
 
     async fn query(&self, sql: &str) -> Result<Option<String>> {
-        let effects = Effects::of(sql, self.state().syntax, &[]);
+        let effects = Effects::of(sql, self.state().syntax);
         let circumstances = Circumstances::by_text(effects);
         let (mut exchange, _) = self.exchange(Request::Own(sql.to_owned()), circumstances)?;
         let mut first = None;
@@ -278,7 +278,7 @@ impl Session for MySession {
     }
 
     async fn look_up(&self, names: &[Name]) -> Result<Vec<Vec<Definition>>> {
-        let circumstances = Circumstances::by_text(Effects::of("", self.state().syntax, &[]));
+        let circumstances = Circumstances::by_text(Effects::of("", self.state().syntax));
         let (mut exchange, _) = self.exchange(Request::LookUp(names.to_vec()), circumstances)?;
         let mut found = Vec::new();
         loop {

@@ -44,7 +44,7 @@ pub(super) struct Habits {
 
 impl Habits {
     pub(super) fn new(config: &Config) -> Self {
-        let is_opaque = |sql: &String| Effects::of(sql, Syntax::new(Dialect::MySql), &[]).is_opaque;
+        let is_opaque = |sql: &String| Effects::of(sql, Syntax::new(Dialect::MySql)).is_opaque;
         Self {
             init_sql: config.init_sql.clone(),
             is_init_sql_opaque: config.init_sql.iter().any(is_opaque),

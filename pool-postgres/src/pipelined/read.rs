@@ -147,7 +147,7 @@ impl<'a> Read<'a> {
             || effects.dirties_session
             || effects.changes_parsing
             || effects.reads_leftovers
-            || assessment.runs_clock_literals;
+            || assessment.needs_own_plans;
         self.lanes().shapes.if_slow(sql).map(Reason::Slow).or(is_unfit.then_some(Reason::Unfit))
     }
 

@@ -26,10 +26,13 @@ pub(super) struct Sequences {
 pub(super) struct Inherited {
     /// The earliest borrow whose `lastval` or `currval` the session may have.
     sequences_from: Option<u64>,
-    /// The earliest borrow whose plans of routines it may have. A plan keeps the values of literals.
+    /// The earliest borrow whose plans of routines it may have. A plan keeps the values of literals,
+    /// and the tables that its names meant.
     plans_from: Option<u64>,
-    /// Some of those plans were made under other settings than a fresh session has.
+    /// Some of those plans may not be the ones that a fresh session would make.
     plans_are_altered: bool,
+    /// The latest borrow that has run a routine, and the schema's version then.
+    last_routine: (u64, u64),
 }
 
 impl Inherited {
@@ -51,7 +54,7 @@ impl Inherited {
 
     /// Behind PgBouncer each transaction gets a session that other clients have used.
     pub(super) fn change_backend(&mut self) {
-        self.sequences_from = Some(0);
+        (self.sequences_from, self.plans_from) = (Some(0), Some(0));
     }
 }
 
@@ -81,15 +84,24 @@ impl PgSession {
             inherited.sequences_from = Some(borrow);
         }
 
-        if assessment.runs_literals && !self.is_shared() {
-            let could_differ =
-                is_altered || inherited.plans_are_altered || assessment.runs_clock_literals;
-            if is_earlier(inherited.plans_from) && could_differ {
+        // A fresh session plans anew after its first temporary object. This one may have had its
+        // first long ago, so even the present borrow's plans must go.
+        if effects.creates_temporary && inherited.plans_from.is_some() {
+            (inherited.plans_from, inherited.plans_are_altered) = (Some(0), true);
+        }
+        // A deferred trigger of an earlier statement runs under the settings that this one leaves.
+        let (last_borrow, last_version) = inherited.last_routine;
+        if assessment.runs_routine || is_altered && last_borrow == borrow {
+            let is_special = is_altered || assessment.needs_own_plans;
+            inherited.plans_are_altered |=
+                inherited.plans_from.is_some() && last_version != assessment.schema_version;
+            if is_earlier(inherited.plans_from) && (is_special || inherited.plans_are_altered) {
                 send_ahead(&client, "DISCARD PLANS");
                 (inherited.plans_from, inherited.plans_are_altered) = (None, false);
             }
             inherited.plans_from.get_or_insert(borrow);
-            inherited.plans_are_altered |= is_altered;
+            inherited.plans_are_altered |= is_special;
+            inherited.last_routine = (borrow, assessment.schema_version);
         }
     }
 }

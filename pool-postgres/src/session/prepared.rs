@@ -114,7 +114,7 @@ impl PgSession {
     pub(crate) fn before_sending(&self, run: &Run) {
         let (assessment, effects) = (run.assessment(), run.effects());
         let alters = effects.changes_parsing || effects.changes_schema;
-        let inherits = effects.uses_sequence || effects.reads_leftovers || assessment.runs_literals;
+        let inherits = effects.uses_sequence || effects.reads_leftovers || assessment.runs_routine;
         if !alters && !inherits && effects.last_control.is_none() {
             return;
         }

@@ -41,6 +41,14 @@ const HIDDEN: &[(&str, &str)] = &[
     ("CREATE FUNCTION q() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SET app.mark' || ' = x'; END $$", "SELECT q()"),
     ("CREATE PROCEDURE r() BEGIN ATOMIC INSERT INTO a VALUES (1); END", "CALL r()"),
     ("CREATE TABLE t AS SELECT 1 n; CREATE FUNCTION field(t) RETURNS int RETURN taint()", "SELECT t.field FROM t"),
+    ("CREATE TABLE u (n int PRIMARY KEY); CREATE TABLE u1 (n int REFERENCES u);
+      CREATE TRIGGER t AFTER TRUNCATE ON u1 EXECUTE FUNCTION taint_row()", "TRUNCATE u CASCADE"),
+    ("CREATE FUNCTION any_row(anyelement) RETURNS int LANGUAGE sql AS 'SELECT taint()'", "SELECT t.any_row FROM t"),
+    ("CREATE FUNCTION v() RETURNS int LANGUAGE sql AS 'SELECT t.any_row FROM t'", "SELECT v()"),
+    ("", "SELECT * FROM json_to_record('{\"n\":1}') AS x(m int, n i)"),
+    ("CREATE FUNCTION w() RETURNS void LANGUAGE plpgsql AS $$ DECLARE x j.n%TYPE := 1; BEGIN END $$", "SELECT w()"),
+    ("CREATE FUNCTION x() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SET app.mark = ''x'''; END $$", "SELECT x()"),
+    ("CREATE FUNCTION y() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT $1' USING taint(); END $$", "SELECT y()"),
     ("CREATE SCHEMA s; CREATE FUNCTION s.\"Odd name\"() RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE AS 'SELECT taint()'", "SELECT s.\"Odd name\"()"),
 ];
 
@@ -62,6 +70,10 @@ const PURE: &str = "
     CREATE TRIGGER touch BEFORE INSERT OR UPDATE ON items FOR EACH ROW EXECUTE FUNCTION touch();
     CREATE TRIGGER taint AFTER DELETE ON items EXECUTE FUNCTION taint_row();
     CREATE VIEW gross AS SELECT id, total(id), upper('a') FROM items;
+    CREATE FUNCTION note() RETURNS void LANGUAGE plpgsql
+        AS $$ BEGIN EXECUTE 'INSERT INTO audit (what) VALUES ($1)' USING 'a'; END $$;
+    CREATE FUNCTION day(at date) RETURNS text IMMUTABLE RETURN to_char(at, 'DD');
+    CREATE FUNCTION slug(name text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT concat(upper(name))';
     CREATE PROCEDURE restock() LANGUAGE sql AS 'INSERT INTO items (price) VALUES (1)';";
 
 const CLEAN: &[&str] = &[
@@ -70,6 +82,8 @@ const CLEAN: &[&str] = &[
     "UPDATE items SET price = 2 WHERE id = 1",
     "SELECT * FROM gross",
     "CALL restock()",
+    "SELECT note()",
+    r"SELECT day(current_date), slug('pay now') ~ E'\\d'",
     "SELECT count(*) FROM information_schema.columns, pg_stat_activity WHERE false",
 ];
 
@@ -193,6 +207,56 @@ async fn the_pools_own_ddl_counts_at_once(flavor: Flavor) {
     }
 }
 
+async fn a_trigger_on_a_temporary_table_counts(flavor: Flavor) {
+    let (_db, pool) = setup(flavor, "").await;
+    let conn = pool.get().await.unwrap();
+    for sql in [
+        "BEGIN",
+        "CREATE TEMP TABLE x (n int) ON COMMIT DROP",
+        "CREATE TRIGGER t AFTER INSERT ON x EXECUTE FUNCTION taint_row()",
+        "INSERT INTO x VALUES (1)",
+        "COMMIT",
+    ] {
+        conn.batch_execute(sql).await.unwrap();
+    }
+    assert!(is_marked(&conn).await);
+    drop(conn);
+    assert!(!is_marked(&pool.get().await.unwrap()).await);
+}
+
+async fn a_local_seed_is_not_inherited(flavor: Flavor) {
+    let (_db, pool) = setup(flavor, "").await;
+    for seed in ["SET LOCAL seed = 0.5", "SELECT set_config('seed', '0.5', true)"] {
+        let mut numbers = Vec::new();
+        for _ in 0..2 {
+            let script = format!("BEGIN; {seed}; COMMIT");
+            pool.get().await.unwrap().batch_execute(&script).await.unwrap();
+            numbers.push(pool.query_one_scalar::<f64, _>("SELECT random()", &[]).await.unwrap());
+        }
+        assert_ne!(numbers[0], numbers[1], "{seed}");
+    }
+}
+
+async fn compiled_functions_that_keep_nothing_cost_no_connection(flavor: Flavor) {
+    let db = TestDb::new(flavor).await;
+    db.execute("CREATE EXTENSION tablefunc; CREATE EXTENSION lo; CREATE EXTENSION tcn").await;
+    db.execute_as_user(
+        "CREATE TABLE files (id int PRIMARY KEY, body lo);
+        CREATE TRIGGER a BEFORE DELETE ON files FOR EACH ROW EXECUTE FUNCTION lo_manage(body);
+        CREATE TRIGGER b AFTER DELETE ON files FOR EACH ROW EXECUTE FUNCTION triggered_change_notification()",
+    )
+    .await;
+    let pool = Pool::connect(config(&db.url())).await.unwrap();
+    for (sql, expected) in [
+        ("DELETE FROM files", 0),
+        ("SELECT normal_rand(2, 1, 1)", 0),
+        ("SELECT * FROM crosstab('SELECT 1, 1, 1') AS x(a int, b int)", 1),
+    ] {
+        pool.execute(sql, &[]).await.unwrap();
+        assert_eq!((resets(&pool).await, pool.report().counters.opened), (expected, 1), "{sql}");
+    }
+}
+
 async fn a_session_is_replaced_that_an_unnoticed_trigger_may_have_changed(flavor: Flavor) {
     let (db, pool) = setup(flavor, PURE).await;
     pool.execute(INSERT, &[]).await.unwrap();
@@ -257,6 +321,9 @@ on_postgres!(
     the_report_says_what_caused_each_reset,
     clean_functions_takes_patterns,
     the_pools_own_ddl_counts_at_once,
+    a_trigger_on_a_temporary_table_counts,
+    a_local_seed_is_not_inherited,
+    compiled_functions_that_keep_nothing_cost_no_connection,
     a_session_is_replaced_that_an_unnoticed_trigger_may_have_changed,
     a_roles_new_default_reaches_the_pool,
     rows_in_a_temporary_table_of_init_sql_are_not_inherited,
@@ -330,6 +397,7 @@ mod extensions {
             ST_AsMVTGeom(ST_Point(1, 1), ST_TileEnvelope(0, 0, 0))::text, postgis_version() FROM places",
         "SELECT (ST_Dump(spot)).path, (ST_DumpPoints(spot)).path, ST_IsValid(ST_MakeValid(spot)), GeometryType(spot) FROM places",
         "SELECT cosine_distance(embedding, '[1,1,1]'), vector_dims(embedding) FROM places ORDER BY embedding <=> '[3,2,1]'::vector",
+        "SELECT ST_EstimatedExtent('places', 'spot') IS NULL",
         "SELECT avg(embedding)::text FROM places",
         "SELECT crypt('a', gen_salt('bf', 4)), digest('a', 'sha256'), gen_random_bytes(4), pgp_sym_encrypt('a', 'b')",
         "SELECT uuid_generate_v4(), uuid_generate_v1mc(), uuid_generate_v5(uuid_ns_dns(), 'a')",

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::try_join_all;
+use pool_core::sql::{Dialect, Effects, Syntax};
 use pool_postgres::prelude::*;
 use pool_postgres::types::{Kind, Type};
 use pool_postgres::{Connection, ErrorKind, Pool};
@@ -10,11 +11,11 @@ use pool_testkit::{Flavor, eventually, on_postgres};
 
 use crate::{ids, setup};
 
-async fn text(client: &impl GenericClient, sql: &str) -> String {
+pub(crate) async fn text(client: &impl GenericClient, sql: &str) -> String {
     client.query_one_scalar(sql, &[]).await.unwrap()
 }
 
-async fn borrow_after(pool: &Pool, script: &[&str]) -> Connection {
+pub(crate) async fn borrow_after(pool: &Pool, script: &[&str]) -> Connection {
     let conn = pool.get().await.unwrap();
     for sql in script {
         conn.batch_execute(sql).await.unwrap();
@@ -114,6 +115,45 @@ async fn a_table_that_shadows_another_is_the_one_written(flavor: Flavor) {
         assert_eq!(conn.execute(DELETE, &[]).await.unwrap(), 1);
         assert_eq!(conn.query("TABLE public.items", &[]).await.unwrap().len(), 1, "{script:?}");
     }
+}
+
+async fn every_time_zone_may_stand_beside_a_moment(flavor: Flavor) {
+    const ZONES: &str =
+        "SELECT name FROM pg_timezone_names UNION SELECT abbrev FROM pg_timezone_abbrevs";
+    let (_db, pool) = setup(flavor).await;
+    let mut zones = pool.query_scalar::<String, _>(ZONES, &[]).await.unwrap();
+    assert!(zones.len() > 100);
+    let syntax = Syntax::new(Dialect::Postgres);
+    zones.retain(|zone| !Effects::of(&format!("SELECT 'today {zone}'"), syntax).depends_on_clock);
+    assert_eq!(zones, [""; 0]);
+}
+
+async fn an_object_that_a_literal_names_is_the_present_one(flavor: Flavor) {
+    const NEXT: &str = "SELECT nextval('s')::text";
+    const WORDS: &str = "SELECT to_tsvector('c', 'cats')::text";
+    let (db, _) = setup(flavor).await;
+    let user = db.user();
+    db.execute_as_user(&format!(
+        "CREATE SEQUENCE s START 100; CREATE TEXT SEARCH CONFIGURATION c (COPY = english);
+        CREATE FUNCTION public.f() RETURNS int RETURN 1; CREATE SCHEMA {user}"
+    ))
+    .await;
+    let pool = Pool::connect(pool_postgres::Config::new(db.url()).max_active(1)).await.unwrap();
+    for (sql, ddl, expected) in [
+        (NEXT, "CREATE SEQUENCE s", "1"),
+        (WORDS, "CREATE TEXT SEARCH CONFIGURATION c (COPY = simple)", "'cats':1"),
+    ] {
+        assert_ne!(text(&pool.get().await.unwrap(), sql).await, expected);
+        db.execute_as_user(ddl).await;
+        eventually(ddl, || async { text(&pool.get().await.unwrap(), sql).await == expected }).await;
+    }
+
+    // No entry of the catalog shows this one.
+    const SCHEMA: &str =
+        "SELECT (pronamespace::regnamespace)::text FROM pg_proc WHERE oid = 'f()'::regprocedure";
+    assert_eq!(text(&pool.get().await.unwrap(), SCHEMA).await, "public");
+    pool.batch_execute("CREATE FUNCTION f() RETURNS int RETURN 2").await.unwrap();
+    assert_eq!(text(&pool.get().await.unwrap(), SCHEMA).await, user);
 }
 
 async fn statements_run_in_the_order_of_their_first_polls(flavor: Flavor) {
@@ -254,6 +294,8 @@ on_postgres!(
     a_session_with_settings_of_its_own_still_caches,
     now_is_never_frozen,
     a_table_that_shadows_another_is_the_one_written,
+    every_time_zone_may_stand_beside_a_moment,
+    an_object_that_a_literal_names_is_the_present_one,
     statements_run_in_the_order_of_their_first_polls,
     types_follow_the_pools_own_ddl,
     another_programs_change_is_noticed_within_five_seconds,

@@ -10,6 +10,7 @@ mod pipelined;
 mod proxies;
 mod queries;
 mod reset;
+mod routines;
 mod sorting;
 #[cfg(feature = "tls")]
 mod tls;

@@ -159,7 +159,7 @@ async fn a_timeout_stops_the_statement_and_keeps_the_connection(flavor: Flavor) 
 
 async fn session_state_is_refused_and_transaction_state_is_not(flavor: Flavor) {
     let (db, bouncer, pool) = setup(flavor).await;
-    db.execute("CREATE FUNCTION mine() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT 1'; END $$").await;
+    db.execute("CREATE FUNCTION mine() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT ' || 1; END $$").await;
     let mut conn = pool.get().await.unwrap();
     assert_eq!(conn.raw().await.unwrap_err().kind(), ErrorKind::Refused);
     assert_eq!(pool.listener().await.unwrap_err().kind(), ErrorKind::Refused);

@@ -26,6 +26,7 @@ pub(crate) fn mysql_login_statements(globals: Globals) -> Vec<&'static str> {
 /// Whether two answers that differ do so by intent.
 pub(crate) fn explains(fresh: &Answer, pooled: &Answer) -> bool {
     custom_setting_reads_empty(fresh, pooled)
+        || temporary_schema_stays(fresh, pooled)
         || one_call_refuses_session_state(pooled)
         || aborted_transaction_is_an_error(fresh, pooled)
 }
@@ -39,6 +40,15 @@ fn custom_setting_reads_empty(fresh: &Answer, pooled: &Answer) -> bool {
         }
     }
     fresh.call.sql == "SELECT current_setting('app.tenant', true)" && expected == pooled.outcome
+}
+
+/// PostgreSQL keeps a session's temporary schema once it has had one. So it misses the function
+/// (42883) where a fresh session misses the schema (3F000).
+fn temporary_schema_stays(fresh: &Answer, pooled: &Answer) -> bool {
+    let has_code = |answer: &Answer, code| matches!(&answer.outcome, Outcome::Failed(failure) if failure.code.as_deref() == Some(code) && !failure.committed);
+    fresh.call.sql == "SELECT pg_temp.mine()"
+        && has_code(fresh, "3F000")
+        && has_code(pooled, "42883")
 }
 
 /// The pool's own query methods refuse a statement that only concerns one session.
@@ -87,6 +97,20 @@ mod tests {
         assert!(!explains(&value(sql, None), &value(sql, Some("acme"))));
         assert!(!explains(&value(sql, Some("acme")), &value(sql, Some(""))));
         assert!(!explains(&value("SELECT name", None), &value("SELECT name", Some(""))));
+    }
+
+    #[test]
+    fn only_a_missing_temporary_function_may_have_another_code() {
+        for (sql, code, is_known) in [
+            ("SELECT pg_temp.mine()", "42883", true),
+            ("SELECT pg_temp.mine()", "42501", false),
+            ("SELECT other.mine()", "42883", false),
+        ] {
+            let failure = |code: &str| Failure { code: Some(code.into()), ..Failure::default() };
+            let [fresh, pooled] =
+                ["3F000", code].map(|it| answer(sql, Outcome::Failed(failure(it))));
+            assert_eq!(explains(&fresh, &pooled), is_known);
+        }
     }
 
     #[test]

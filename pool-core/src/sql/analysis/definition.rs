@@ -19,6 +19,7 @@ pub(super) fn names_temporary_schema(token: &Token<'_>) -> bool {
 impl Reader<'_, '_> {
     /// `CREATE`, `ALTER` and `DROP`.
     pub(super) fn definition(&mut self) -> Facts {
+        self.note_concurrently();
         let head = self.window.head();
         let (modifiers, rest) = head.split_at(object_kind(head).min(head.len()));
         let (verb, kind) = (*head.at(0), *rest.at(0));
@@ -72,6 +73,7 @@ impl Reader<'_, '_> {
         let temporary = said_temporary || seen.temporary_schema;
         self.effects.dirties_session |= temporary && !seen.on_commit_drop;
         self.effects.changes_parsing |= temporary;
+        self.effects.creates_temporary |= temporary && !drops;
         self.effects.changes_schema |= !only_temporary;
         self.effects.may_commit |= mysql && !(temporary && kind.is_word("table"));
         Facts {
@@ -80,9 +82,15 @@ impl Reader<'_, '_> {
         }
     }
 
+    /// With this word, PostgreSQL builds or drops an index, or detaches a partition, in several
+    /// transactions.
+    pub(super) fn note_concurrently(&mut self) {
+        self.effects.commits_in_steps |=
+            self.is_postgres() && self.window.head().has_phrase(&["concurrently"]);
+    }
+
     /// Passes a statement that may have a body with semicolons in it, none of which is looked at.
     pub(super) fn pass_whole_statement(&mut self) {
-        self.effects.has_string_literal = true;
         pass_statement(&mut self.window, self.syntax.dialect);
     }
 
@@ -94,6 +102,7 @@ impl Reader<'_, '_> {
         while !self.window.is_at_stop() {
             let (tokens, index) = self.window.view();
             let (token, name) = (&tokens[index], last_part(tokens, index));
+            self.effects.truncates_unnamed |= access == Access::DELETE && token.is_word("cascade");
             match token.kind {
                 TokenKind::OpenParen if !tokens.before(index, 1).is_word("only") => depth += 1,
                 TokenKind::CloseParen => depth = depth.saturating_sub(1),

@@ -61,8 +61,14 @@ pub struct Effects {
     /// PostgreSQL could read one of its strings as `now`, `today`, `tomorrow` or `yesterday`, whose
     /// value is fixed when the statement is prepared.
     pub depends_on_clock: bool,
-    /// It may hold a string.
-    pub has_string_literal: bool,
+    /// It holds one of PostgreSQL's keywords for the present time, user or schema.
+    pub reads_context: bool,
+    /// It may create a temporary object, which hides any other of the same name.
+    pub creates_temporary: bool,
+    /// It empties tables that it does not name: `TRUNCATE .. CASCADE`.
+    pub truncates_unnamed: bool,
+    /// It commits as it goes, so a failure leaves something behind: `CREATE INDEX CONCURRENTLY`.
+    pub commits_in_steps: bool,
     /// No reset undoes it: PostgreSQL's `LOAD`.
     pub outlasts_reset: bool,
 }
@@ -86,16 +92,16 @@ impl Effects {
         reads_variables: false,
         uses_sequence: false,
         depends_on_clock: false,
-        has_string_literal: false,
+        reads_context: false,
+        creates_temporary: false,
+        truncates_unnamed: false,
+        commits_in_steps: false,
         outlasts_reset: false,
     };
 
-    /// Works out the effects of `text`.
-    ///
-    /// `clean_functions` names the user's functions that leave the session as it was: `name` covers
-    /// calls in any schema, `schema.name` only calls that are written with that schema.
-    pub fn of(text: &str, syntax: Syntax, clean_functions: &[String]) -> Self {
-        Analysis::of(text, syntax).effects_vouching_for(clean_functions)
+    /// Short for the [`effects`](Analysis::effects) of `text`'s analysis.
+    pub fn of(text: &str, syntax: Syntax) -> Self {
+        *Analysis::of(text, syntax).effects()
     }
 
     /// Notes code that is not seen, and that could do what a function can.
@@ -111,6 +117,7 @@ impl Effects {
         self.may_commit = true;
         self.changes_parsing = true;
         self.changes_schema = true;
+        self.creates_temporary = true;
     }
 
     /// What holds whether the server runs the conditional comments (`self`) or skips them.
@@ -134,7 +141,10 @@ impl Effects {
             reads_variables: either(|e| e.reads_variables),
             uses_sequence: either(|e| e.uses_sequence),
             depends_on_clock: either(|e| e.depends_on_clock),
-            has_string_literal: either(|e| e.has_string_literal),
+            reads_context: either(|e| e.reads_context),
+            creates_temporary: either(|e| e.creates_temporary),
+            truncates_unnamed: either(|e| e.truncates_unnamed),
+            commits_in_steps: either(|e| e.commits_in_steps),
             outlasts_reset: either(|e| e.outlasts_reset),
         }
     }

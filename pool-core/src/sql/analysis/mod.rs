@@ -8,6 +8,7 @@
 mod clock;
 mod definition;
 mod effects;
+mod literals;
 mod references;
 mod routine;
 mod scan;
@@ -71,7 +72,6 @@ pub struct Analysis {
     safe_length: Option<usize>,
     effects: Effects,
     own_effects: Effects,
-    calls_procedure: bool,
     references: Vec<Reference>,
     shape: OnceLock<Box<str>>,
 }
@@ -143,33 +143,6 @@ impl Analysis {
         self.shape.get_or_init(|| super::shape::write(text, self.syntax, self.safe_length).into())
     }
 
-    /// The effects, presuming that the listed functions leave the session as it was.
-    pub(crate) fn effects_vouching_for(&self, clean_functions: &[String]) -> Effects {
-        let mut effects = self.own_effects;
-        if self.calls_procedure {
-            effects.add_anything();
-        }
-        for function in self.references.iter().filter(|object| object.is_users_function()) {
-            let is_listed = |listed: &String| {
-                let (schema, name) = listed.split_once('.').unzip();
-                let name = name.unwrap_or(listed);
-                // MySQL's function names ignore case; its schema names, like its tables', do not.
-                let postgres = self.syntax.dialect == Dialect::Postgres;
-                let spells = |own: &str, listed: &str| {
-                    own == listed || postgres && own == listed.to_ascii_lowercase()
-                };
-                (spells(&function.name, name)
-                    || !postgres && function.name.eq_ignore_ascii_case(name))
-                    && schema.is_none_or(|schema| {
-                        function.schema.as_ref().is_some_and(|own| spells(own, schema))
-                    })
-            };
-            effects.read_only = false;
-            effects.dirties_session |= !clean_functions.iter().any(is_listed);
-        }
-        effects
-    }
-
     fn read(text: &str, syntax: Syntax, parameters: Option<&[&str]>) -> Self {
         let mut references = References::new(syntax.dialect);
         let mut read = |lexer| Reader::new(lexer, syntax, parameters, &mut references).read();
@@ -190,20 +163,25 @@ impl Analysis {
         if references.is_incomplete() {
             found.effects.add_unseen_code();
         }
-        let mut analysis = Self {
+        let references = references.finish();
+        let mut effects = found.effects;
+        if found.calls_procedure {
+            effects.add_anything();
+        }
+        if references.iter().any(Reference::is_users_function) {
+            (effects.read_only, effects.dirties_session) = (false, true);
+        }
+        Self {
             syntax,
             kind: found.kind,
             command: found.command,
             target: found.target,
             safe_length: found.safe_length,
-            effects: found.effects,
+            effects,
             own_effects: found.effects,
-            calls_procedure: found.calls_procedure,
-            references: references.finish(),
+            references,
             shape: OnceLock::new(),
-        };
-        analysis.effects = analysis.effects_vouching_for(&[]);
-        analysis
+        }
     }
 }
 
@@ -341,7 +319,6 @@ impl<'a, 'r> Reader<'a, 'r> {
     }
 
     fn note_string(&mut self) {
-        self.effects.has_string_literal = true;
         if self.is_postgres() && !self.effects.depends_on_clock {
             self.effects.depends_on_clock =
                 clock::may_name_a_moment(self.window.rest(), self.syntax);

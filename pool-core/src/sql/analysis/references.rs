@@ -26,7 +26,8 @@ pub struct Reference {
     /// What is done with a table. [`Access::READ`] for other objects.
     pub access: Access,
     /// It is harmless unless the user has defined an object of this name: one of PostgreSQL's own
-    /// functions, an operator, or the `f` of `(x).f`. MySQL's own functions are not listed at all.
+    /// functions, an operator, the `f` of `(x).f`, or an object that a string names, as in
+    /// `nextval('s')`. MySQL's own functions are not listed at all.
     pub built_in: bool,
 }
 
@@ -148,6 +149,13 @@ impl References {
         let schema = schema_of(tokens, name).and_then(|schema| self.resolve(schema));
         let token = tokens.at(name);
         self.add(kind, schema.as_deref(), &self.resolve(token)?, built_in, token.offset)
+    }
+
+    /// Adds an object that a string at `offset` names. Nothing is done with it.
+    pub(super) fn add_mentioned(&mut self, kind: ObjectKind, name: &Token<'_>, offset: usize) {
+        if let Some(name) = self.resolve(name) {
+            self.add(kind, None, &name, true, offset);
+        }
     }
 
     pub(super) fn add_operator(&mut self, symbol: &str, offset: usize) {

@@ -217,6 +217,10 @@ impl Reader<'_, '_> {
 
     /// Reads an SQL statement or, if that is the whole body, an expression.
     fn routine_statement(&mut self) {
+        if self.has_variables() && self.execute_constant() {
+            // What is left is `INTO` and `USING`.
+            return self.expression(2, Until::End);
+        }
         let (first, second) = (self.window.peek(0), self.window.peek(1));
         let is_whole_body = self.effects.statements == 0
             && self

@@ -13,6 +13,13 @@ use crate::sql::window::{DEEPEST, Walk};
 use crate::sql::words::Class;
 use crate::sql::{Dialect, Token, TokenKind};
 
+/// PostgreSQL's keywords for the present time, user and schema.
+#[rustfmt::skip]
+const CONTEXT: &[&str] = &[
+    "current_timestamp", "current_date", "current_time", "localtimestamp", "localtime",
+    "current_user", "current_role", "session_user", "system_user", "user", "current_schema",
+];
+
 /// Where a scan ends, if that is before the statement does.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Until {
@@ -68,6 +75,7 @@ impl Reader<'_, '_> {
             Some(temporary) => {
                 self.effects.dirties_session |= temporary;
                 self.effects.changes_parsing |= temporary;
+                self.effects.creates_temporary |= temporary;
                 self.effects.changes_schema |= !temporary;
                 Kind::Ddl
             }
@@ -140,7 +148,8 @@ impl Reader<'_, '_> {
     fn open(&mut self, is_call: bool, scan: &mut Scan) {
         let (tokens, index) = self.window.view();
         let previous = tokens.before(index, 1);
-        let inner = scan.tables.open(previous);
+        let mut inner = scan.tables.open(previous);
+        inner.defines_columns = !is_call && self.is_postgres() && follows_alias(tokens, index);
         scan.outer.push(std::mem::replace(&mut scan.tables, inner));
         // MySQL allows a stored function only in a definition's query, not in defaults, checks or keys.
         if is_call
@@ -184,6 +193,9 @@ impl Reader<'_, '_> {
     }
 
     fn identifier(&mut self, scan: &mut Scan) {
+        if scan.tables.defines_columns {
+            self.column_type();
+        }
         let (tokens, index) = self.window.view();
         let (token, previous, next) =
             (&tokens[index], tokens.before(index, 1), tokens.at(index + 1));
@@ -208,6 +220,16 @@ impl Reader<'_, '_> {
         } else if next.is_word("uescape") {
             // A name with an escape character of its own could be anything.
             self.effects.add_unseen_code();
+        }
+    }
+
+    /// Notes the current name as a type if it follows a column's name, as in `AS x(n mood)`.
+    fn column_type(&mut self) {
+        let (tokens, index) = self.window.view();
+        let starts_column =
+            matches!(tokens.before(index, 2).kind, TokenKind::OpenParen | TokenKind::Comma);
+        if starts_column && is_unreserved(tokens.before(index, 1)) {
+            self.note_type(index);
         }
     }
 
@@ -290,6 +312,7 @@ impl Reader<'_, '_> {
             }
             b"as" if scan.calls.clause == Clause::Cast => self.note_type(index + 1),
             _ if postgres => {
+                self.effects.reads_context |= tokens[index].is_any_word(CONTEXT);
                 // These words stand for operators, which a user can overload.
                 let symbols: &[&str] = match word {
                     b"like" => &["~~", "!~~"],
@@ -320,6 +343,9 @@ impl Reader<'_, '_> {
 
     fn string(&mut self, start: usize) {
         self.note_string();
+        if self.is_postgres() {
+            self.note_named_object();
+        }
         let (tokens, index) = self.window.view();
         // As in `mood 'happy'`.
         let previous = tokens.before(index, 1);
@@ -349,7 +375,12 @@ impl Reader<'_, '_> {
 
     /// Notes the PostgreSQL type whose name starts at this index of the window.
     pub(super) fn note_type(&mut self, start: usize) {
-        self.note_type_ending_at(last_part(self.window.view().0, start));
+        let (tokens, _) = self.window.view();
+        let name = last_part(tokens, start);
+        // `t.c%TYPE` is a part of the table's row type.
+        let is_column =
+            name > start && tokens.at(name + 1).text == "%" && tokens.at(name + 2).is_word("type");
+        self.note_type_ending_at(if is_column { name - 2 } else { name });
     }
 
     fn note_type_ending_at(&mut self, name: usize) {
@@ -361,4 +392,18 @@ impl Reader<'_, '_> {
             self.references.add_named(ObjectKind::Type, tokens, name, false);
         }
     }
+}
+
+fn is_unreserved(token: &Token<'_>) -> bool {
+    token.is_identifier() && !Class::of_token(token, Dialect::Postgres).is(Class::RESERVED)
+}
+
+/// Whether the parenthesis at `open` follows `f() AS`, `f() x` or `f() AS x`.
+fn follows_alias(tokens: &[Token<'_>], open: usize) -> bool {
+    let previous = tokens.before(open, 1);
+    let alias = usize::from(
+        is_unreserved(previous) && !previous.is_any_word(&["over", "filter", "values"]),
+    );
+    let length = alias + usize::from(tokens.before(open, alias + 1).is_word("as"));
+    length > 0 && tokens.before(open, length + 1).kind == TokenKind::CloseParen
 }

@@ -34,6 +34,11 @@ fn is_harmless_in_postgres(name: &str) -> bool {
     name.contains('.') || is_among(name, HARMLESS_IN_POSTGRES)
 }
 
+/// Setting PostgreSQL's `seed` starts the session's random numbers anew, which nothing undoes.
+fn outlasts_transaction(name: &str) -> bool {
+    name.eq_ignore_ascii_case("seed")
+}
+
 /// The scope and the name in `x`, `@@x` or `@@session.x`.
 fn parts<'a>(token: &Token<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
     token.text.split(['@', '.', '`', '"', '\'']).filter(|part| !part.is_empty())
@@ -65,7 +70,7 @@ pub(super) fn set_config(arguments: &[Token<'_>], effects: &mut Effects) {
     let harmless = arguments.at(if cast { 3 } else { 1 }).kind == TokenKind::Comma
         && setting
             .is_some_and(|name| !name.contains(['\'', '\\']) && is_harmless_in_postgres(name));
-    effects.dirties_session |= !local;
+    effects.dirties_session |= !local || setting.is_some_and(outlasts_transaction);
     effects.changes_parsing |= !harmless;
 }
 
@@ -81,7 +86,8 @@ impl Reader<'_, '_> {
         let name = if is_keyword(&["local", "session"]) { 2 } else { 1 };
         let harmless = tokens.at(name + 1).kind == TokenKind::Dot
             || tokens.at(name).name().is_some_and(|name| is_harmless_in_postgres(&name));
-        self.effects.dirties_session |= !until_commit;
+        self.effects.dirties_session |=
+            !until_commit || tokens.at(name).name().is_some_and(|name| outlasts_transaction(&name));
         self.effects.changes_parsing |= !harmless;
         Facts::state(Kind::Set)
     }

@@ -194,8 +194,12 @@ impl Reader<'_, '_> {
             }
             (Postgres, Comment) => self.upkeep(Kind::Ddl, None),
             (Postgres, Checkpoint | Notify) => self.upkeep(Kind::Other, None),
+            (Postgres, Reindex) => {
+                self.note_concurrently();
+                self.upkeep(Kind::Other, Some(Access::DEFINE))
+            }
             (_, Analyze)
-            | (Postgres, Vacuum | Reindex | Cluster | Refresh)
+            | (Postgres, Vacuum | Cluster | Refresh)
             | (MySql, Optimize | Repair | Check) => self.upkeep(Kind::Other, Some(Access::DEFINE)),
             (MySql, Checksum | Help) => Facts::read(Kind::Query),
             (MySql, Kill) => {

@@ -25,6 +25,8 @@ pub(super) struct Tables {
     in_arguments: bool,
     /// In MySQL's `DELETE`, which can delete from any of its tables.
     deletes: bool,
+    /// Among the columns that a query defines for a function's result.
+    pub(super) defines_columns: bool,
 }
 
 impl Tables {

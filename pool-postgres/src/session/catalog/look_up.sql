@@ -6,10 +6,11 @@
 WITH RECURSIVE
 asked (place, kind, schema, name) AS (VALUES {names}),
 relations AS (
-    SELECT place, c.oid, relkind, reltype, nspname
+    SELECT place, c.oid, relkind, reltype, nspname, relpersistence
     FROM asked JOIN pg_class c ON relname = name::name JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE kind = 'table' AND c.oid >= 16384 AND relpersistence <> 't'
-        AND nspname = coalesce(schema, nspname)
+    WHERE kind = 'table' AND c.oid >= 16384 AND CASE WHEN relpersistence = 't'
+        THEN n.oid = pg_my_temp_schema() AND coalesce(schema, nspname) IN (nspname, 'pg_temp')
+        ELSE nspname = coalesce(schema, nspname) END
 ),
 -- A statement on a table also runs on its partitions and children.
 family AS (
@@ -31,7 +32,7 @@ types AS (
 ),
 functions AS (
     SELECT place, p.oid, p.xmin, prosrc, proargnames, proargdefaults, proargtypes, prorettype,
-        provolatile, lanname, extname,
+        provolatile, proconfig, lanname, extname,
         {is_harmless} AS is_harmless,
         CASE WHEN prosrc = '' THEN to_jsonb(p) ->> 'prosqlbody' END AS body
     FROM asked JOIN pg_proc p ON proname = name::name JOIN pg_namespace n ON n.oid = pronamespace
@@ -88,6 +89,10 @@ calls (place, used, target) AS (
     UNION SELECT place, 'R', oprcode::oid FROM whole_database, pg_operator o
     WHERE o.oid >= 16384 AND oprname IN ('=', '<>', '<', '>', '<=', '>=', '~~', '~~*', '!~~', '!~~*')
     UNION SELECT place, 'R', castfunc FROM whole_database, pg_cast c WHERE c.oid >= 16384
+    -- TRUNCATE .. CASCADE can reach any table that has a foreign key.
+    UNION SELECT place, 'D', tgfoid FROM whole_database, pg_trigger
+    WHERE tgtype & 32 > 0 AND tgenabled <> 'D'
+        AND EXISTS (SELECT FROM pg_constraint WHERE conrelid = tgrelid AND contype = 'f')
     UNION SELECT place, 'X', evtfoid FROM whole_database, pg_event_trigger
     WHERE evtenabled <> 'D' AND evtevent <> 'login'
 ),
@@ -105,15 +110,21 @@ SELECT place, 'R', 'version', concat_ws(' ', oid, nspname, (
     SELECT sum(hashtext(concat_ws(' ', attnum, attname, atttypid, atttypmod, attcollation)))
     FROM pg_attribute WHERE attrelid = x.columns_of AND attnum > 0
 )), NULL, NULL
-FROM (SELECT place, oid, nspname, oid FROM relations UNION ALL SELECT place, oid, nspname, typrelid FROM types)
-    x (place, oid, nspname, columns_of)
+FROM (
+    SELECT place, oid, nspname, oid FROM relations WHERE relpersistence <> 't'
+    UNION ALL SELECT place, oid, nspname, typrelid FROM types
+) x (place, oid, nspname, columns_of)
 UNION ALL SELECT place, 'R', 'version', sum(hashtext(concat_ws(' ', oid, xmin)))::text, NULL, NULL
 FROM own_functions GROUP BY place
 UNION ALL SELECT place, 'R', 'version', sum(o.oid::int8)::text, NULL, NULL
 FROM asked JOIN pg_operator o ON oprname = name::name WHERE kind = 'operator' AND o.oid >= 16384 GROUP BY place
 UNION ALL SELECT place, 'R', 'version', concat_ws(' ',
     (SELECT sum(hashtext(concat_ws(' ', oid, enumlabel))) FROM pg_enum),
-    (SELECT sum(oid::int8) FROM pg_cast WHERE oid >= 16384)), NULL, NULL
+    (SELECT sum(oid::int8) FROM pg_cast WHERE oid >= 16384),
+    (SELECT sum(oid::int8 + xmin::text::int8) FROM (
+        SELECT oid, xmin FROM pg_ts_config UNION ALL SELECT oid, xmin FROM pg_ts_dict
+        UNION ALL SELECT oid, xmin FROM pg_collation
+    ) x WHERE oid >= 16384)), NULL, NULL
 FROM whole_database
 UNION ALL SELECT place, 'R', 'login', (
     SELECT sum(hashtext(concat_ws(' ', setdatabase, setrole, setconfig)))::text FROM pg_db_role_setting
@@ -124,9 +135,24 @@ UNION ALL SELECT place, 'R', 'cached sequences', NULL, NULL, NULL
 FROM whole_database WHERE EXISTS (SELECT FROM pg_sequence WHERE seqcache > 1)
 UNION ALL SELECT DISTINCT place, 'RIUDX', 'built-in', is_harmless::text, NULL, NULL FROM functions WHERE oid < 16384
 UNION ALL SELECT DISTINCT place, 'RIUDX',
-    CASE WHEN lanname IN ('sql', 'plpgsql') THEN 'code' WHEN extname = 'dblink' THEN 'hidden' ELSE 'foreign' END,
+    CASE WHEN lanname IN ('sql', 'plpgsql') THEN 'code'
+        WHEN extname = 'dblink' OR lanname = 'c' AND provolatile <> 'v' THEN 'hidden' ELSE 'foreign' END,
     prosrc, array_to_string(proargnames, ','), provolatile::text
 FROM own_functions WHERE NOT is_harmless AND body IS NULL AND prosrc <> 'aggregate_dummy'
+-- What the tree of a parsed body does not tell: its label, and keywords such as CURRENT_USER.
+UNION ALL SELECT place, 'RIUDX', 'code',
+    CASE WHEN body ~ 'SQLVALUEFUNCTION' THEN 'SELECT CURRENT_USER' END, NULL, provolatile::text
+FROM own_functions WHERE NOT is_harmless AND body IS NOT NULL
+UNION ALL SELECT DISTINCT place, 'RIUDX', 'routine', lanname::text, NULL, NULL
+FROM own_functions WHERE NOT is_harmless AND lanname IN ('sql', 'plpgsql')
+-- The server itself plans anew under another search path.
+UNION ALL SELECT DISTINCT place, 'RIUDX', 'setting', split_part(setting, '=', 1), NULL, NULL
+FROM own_functions, unnest(proconfig) setting WHERE NOT is_harmless AND setting !~ '^search_path='
+UNION ALL SELECT DISTINCT place, 'R', 'row function', nspname::text, proname::text, NULL
+FROM whole_database, pg_proc p JOIN pg_namespace n ON n.oid = pronamespace {function_details}
+WHERE p.oid >= 16384 AND nspname !~ '^pg_temp' AND pronargs - pronargdefaults <= 1 AND NOT ({is_harmless})
+    -- record, "any", anyelement, anynonarray, anycompatible and anycompatiblenonarray
+    AND proargtypes[0] IN (2249, 2276, 2283, 2776, 5077, 5079)
 UNION ALL SELECT place, 'RIUDX', 'write', NULL, NULL, NULL FROM own_functions WHERE body ~ ':commandType [2-5]'
 UNION ALL SELECT DISTINCT place, 'IX', 'sequence', NULL, NULL, NULL
 FROM relations r JOIN pg_attribute ON attrelid = r.oid WHERE attidentity <> ''
@@ -134,6 +160,8 @@ UNION ALL SELECT DISTINCT place, used, CASE WHEN p.oid < 16384 THEN 'built-in ca
     nspname::text, proname::text, 'R'
 FROM calls JOIN pg_proc p ON p.oid = target JOIN pg_namespace n ON n.oid = pronamespace {function_details}
 WHERE NOT ({is_harmless}) OR prokind = 'a' AND p.oid >= 16384
+    -- An immutable function may keep the result of one that is not.
+    OR p.oid < 16384 AND provolatile <> 'i' AND place IN (SELECT place FROM own_functions)
 UNION ALL SELECT DISTINCT place, used, 'type', nspname::text, typname::text, 'R'
 FROM used_types JOIN pg_type t ON t.oid = target JOIN pg_namespace n ON n.oid = typnamespace
 WHERE target >= 16384

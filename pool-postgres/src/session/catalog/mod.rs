@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pool_core::Result;
 use pool_core::catalog::{Body, Code, Definition, Name};
-use pool_core::sql::{Access, Dialect, ObjectKind, Syntax, quote_literal};
+use pool_core::sql::{Access, Dialect, Effects, ObjectKind, Syntax, quote_literal};
 use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
 use super::PgSession;
@@ -15,7 +15,8 @@ use super::PgSession;
 /// keeps state in the session. A user's own SQL is read instead, since nothing checks such labels.
 const IS_HARMLESS: &str = "(provolatile = 'i' OR proparallel = 's') \
     AND (p.oid < 16384 OR lanname IN ('c', 'internal') OR extname IS NOT NULL AND provolatile <> 'v') \
-    OR coalesce(extname IN ('moddatetime', 'insert_username'), false)";
+    OR coalesce(extname IN ('moddatetime', 'insert_username', 'lo', 'tcn') \
+        OR (extname, proname) IN (('tablefunc', 'normal_rand'), ('postgis', 'st_estimatedextent')), false)";
 
 const FUNCTION_DETAILS: &str = "JOIN pg_language l ON l.oid = prolang \
     LEFT JOIN LATERAL (SELECT extname FROM pg_depend JOIN pg_extension e ON e.oid = refobjid \
@@ -39,11 +40,12 @@ const SETTINGS: &str = "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL j
 const UNDO: &str = "ROLLBACK TO SAVEPOINT pool_look_up; RELEASE SAVEPOINT pool_look_up";
 
 /// The catalogs that the look-up reads, each with a condition that leaves out the server's own rows.
-const WATCHED: [(&str, &str); 19] = [
+const WATCHED: [(&str, &str); 22] = [
     ("pg_attribute", "attrelid >= 16384 AND attnum > 0"),
     ("pg_class", "relkind NOT IN ('i', 't')"),
     ("pg_proc", "oid >= 16384"),
     ("pg_type", "typelem = 0"),
+    ("pg_collation", "oid >= 16384"),
     ("pg_attrdef", "true"),
     ("pg_cast", "true"),
     ("pg_constraint", "true"),
@@ -59,6 +61,8 @@ const WATCHED: [(&str, &str); 19] = [
     ("pg_rewrite", "true"),
     ("pg_sequence", "true"),
     ("pg_trigger", "true"),
+    ("pg_ts_config", "true"),
+    ("pg_ts_dict", "true"),
 ];
 
 impl PgSession {
@@ -75,6 +79,7 @@ impl PgSession {
                 self.sequences.are_cached.store(true, Relaxed);
             } else if let Some(list) =
                 column(0).parse().ok().and_then(|at: usize| definitions.get_mut(at))
+                && (column(2) != "setting" || changes_parsing(column(3)))
             {
                 let body = body(column(2), [column(3), column(4), column(5)]);
                 list.push(Definition { when: access(column(1)), body });
@@ -128,6 +133,10 @@ fn values_row((place, name): (usize, &Name)) -> String {
     format!("({place},'{kind}',{schema}::text,{})", literal(&name.name))
 }
 
+fn changes_parsing(setting: &str) -> bool {
+    Effects::of(&format!("SET LOCAL {setting}"), Syntax::new(Dialect::Postgres)).changes_parsing
+}
+
 fn access(letters: &str) -> Access {
     let each = letters.chars().map(|letter| match letter {
         'I' => Access::INSERT,
@@ -161,6 +170,11 @@ fn body(what: &str, details: [&str; 3]) -> Body {
         // As text, so that the word lists judge it as they would in a statement.
         ("built-in call", [_, function, _]) => code(&format!("SELECT {function}()"), "", false),
         ("code", [text, parameters, volatility]) => code(text, parameters, volatility == "i"),
+        ("routine", [language, ..]) => Body::Routine { is_procedural: language != "sql" },
+        ("setting", _) => Body::OwnSettings,
+        ("row function", [schema, function, _]) => {
+            Body::RowFunction(name(ObjectKind::Function, schema, function))
+        }
         ("function", [schema, function, _]) => {
             Body::Uses(name(ObjectKind::Function, schema, function), Access::READ)
         }
