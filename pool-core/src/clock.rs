@@ -97,6 +97,11 @@ impl Clock {
         Moment(nanos(self.epoch.elapsed()))
     }
 
+    /// The time left until `deadline`, or `None` if that never comes.
+    pub(crate) fn until(&self, deadline: Moment) -> Option<Duration> {
+        (deadline != Moment::NEVER).then(|| deadline - self.now())
+    }
+
     /// Up to a scheduler tick behind [`now`](Self::now), at a quarter of its cost. It is the
     /// kernel's clock and not one that a task advances, so a stalled runtime cannot make a long
     /// idle connection look fresh.

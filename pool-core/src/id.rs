@@ -35,8 +35,6 @@ ids! {
     ConnectionId;
     /// Names one run of a statement, in any pool.
     StatementId;
-    /// Names the result of one run of a statement, in any pool.
-    ResultId;
     /// Names a transaction, in any pool.
     TransactionId;
 }
@@ -55,7 +53,7 @@ impl ConnectionId {
     }
 }
 
-/// A connection's supply of statement, result and transaction ids. It draws them in blocks, so that
+/// A connection's supply of statement or transaction ids. It draws them in blocks, so that
 /// threads do not fight over one counter.
 #[derive(Debug, Default)]
 pub(crate) struct IdBlock(Range<u64>);

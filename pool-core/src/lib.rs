@@ -18,7 +18,9 @@
 pub mod catalog;
 mod clock;
 pub mod config;
+mod connect;
 mod connection;
+mod context;
 mod definition;
 pub mod driver;
 #[cfg(feature = "druid")]
@@ -28,11 +30,13 @@ pub mod filter;
 mod id;
 mod limits;
 mod pool;
+mod queue;
 pub mod report;
+mod scheduler;
 mod session;
-mod shelf;
 pub mod sorter;
 pub mod sql;
+mod sync;
 pub mod target;
 mod text_cache;
 pub mod tls;
@@ -45,7 +49,7 @@ pub use inventory::submit;
 
 pub use self::config::{Config, SessionReset};
 pub use self::error::{Error, ErrorKind, Result, ServerError};
-pub use self::id::{ConnectionId, PoolId, ResultId, StatementId, TransactionId};
+pub use self::id::{ConnectionId, PoolId, StatementId, TransactionId};
 pub use self::limits::Limits;
 pub use self::pool::{Pool, pools};
 pub use self::report::{CloseReason, Status};

@@ -47,6 +47,11 @@ impl<'a> Scope<'a> {
         let mut run = self.lease.start(sql, Call { kind, limits: self.limits, parameters }).await?;
         place.reach(&mut run).await?;
         run.consult_catalog().await?;
+        // An earlier borrower's values cannot be discarded ahead of such a text.
+        if run.effects().reads_leftovers && !run.effects().is_opaque && run.must_come_first() {
+            let message = "lastval() and currval() cannot share a text with SET TRANSACTION or LOCK: send that on its own";
+            return Err(run.withdraw(Error::refused(message)));
+        }
         Ok((run, place))
     }
 

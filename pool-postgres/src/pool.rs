@@ -15,6 +15,10 @@ pool_core::driver_facade! {
 }
 
 impl Pool {
+    pub(crate) fn driver_pool(&self) -> &pool_core::driver::DriverPool {
+        &self.0
+    }
+
     /// A handle for short reads, which many callers share over a few connections.
     pub fn pipelined(&self) -> Pipelined {
         Pipelined::new(&self.0)

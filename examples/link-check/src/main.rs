@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use example_filter as _;
 use example_sorter as _;
-use pool_core::driver::{ConnectError, Connector, Driver, Endpoint, Profile, Session};
+use pool_core::driver::{ConnectError, Connector, Driver, DriverPool, Endpoint, Profile, Session};
 use pool_core::sql::Dialect;
 use pool_core::target::{DbType, Host, Protocol, Target};
-use pool_core::{Config, Error, ErrorKind, Pool, Result, async_trait};
+use pool_core::{Config, Error, ErrorKind, Result, async_trait};
 
 const OFFLINE: DbType = DbType::new("offline", Dialect::Standard, &["offline"]);
 
@@ -43,7 +43,7 @@ impl Connector for Offline {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let pool = Pool::lazy(Offline, Config::new("offline:").fail_fast(true))?;
+    let pool = DriverPool::lazy(Offline, Config::new("offline:").fail_fast(true))?;
     match pool.health_check(Duration::from_secs(30)).await {
         Err(error) if error.kind() == ErrorKind::Connect => {}
         other => return other,

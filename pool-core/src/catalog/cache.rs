@@ -81,8 +81,8 @@ impl Catalog {
     }
 
     /// An empty catalog for one session, which sees schema changes that it has not committed.
-    pub(crate) fn private(&self) -> Self {
-        Self::with(self.policy.clone(), Moment::NEVER)
+    pub(crate) fn private(&self, now: Moment) -> Self {
+        Self::with(self.policy.clone(), now + TRUSTED_FOR)
     }
 
     fn with(policy: Arc<Policy>, trusted_until: Moment) -> Self {

@@ -7,44 +7,58 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
-use super::Leftovers;
+use super::leftovers::Leftovers;
 use super::recovery::Recovery;
 use super::transaction_tracker::TransactionTracker;
 use crate::catalog::Catalog;
 use crate::clock::Moment;
-use crate::filter::Sql;
 use crate::id::IdBlock;
 use crate::sql::Control;
-use crate::{Error, ErrorKind, StatementId};
+use crate::text_cache::Sql;
+use crate::{ConnectionId, Error, ErrorKind, StatementId};
 
-#[derive(Default)]
 pub(super) struct Activity {
-    /// Oldest first, and so by id. More than one when a PostgreSQL borrower pipelines.
+    /// Oldest first, and so sorted by id. There are several when a PostgreSQL borrower pipelines.
     pub(super) running: VecDeque<Running>,
     pub(super) last_sql: Option<Arc<Sql>>,
+    pub(super) statement_ids: IdBlock,
     pub(super) transaction: TransactionTracker,
     pub(super) recovery: Recovery,
-    pub(super) ids: IdBlock,
     pub(super) leftovers: Leftovers,
-    /// Stands in for the pool's catalog while the borrower has uncommitted schema changes.
+    /// Stands in for the pool's catalog in a transaction that has changed the schema, or that has
+    /// outlasted the time for which the pool's is trusted.
     pub(super) own_catalog: Option<Arc<Catalog>>,
-    pub(super) in_raw_use: bool,
-    /// The lease is gone, and only a stream keeps the connection out.
-    pub(super) returned: bool,
-    /// The session has been ended, and this is why. Never cleared.
+    /// Only a stream still keeps the connection from going back.
+    pub(super) is_lease_dropped: bool,
+    /// The error for the borrower, once the connection has been taken from it. Never cleared.
     pub(super) lost: Option<Error>,
-    /// The borrow, by its number, that has been reported as a leak.
+    /// The number of the borrow that has been reported as a leak.
     pub(super) leak_reported: u64,
 }
 
 impl Activity {
-    pub(super) fn needs_attention(&self) -> bool {
-        self.lost.is_some()
-            || self.recovery.active
-            || self.running.iter().any(|running| running.stopped.is_some())
+    pub(super) fn new(connection: ConnectionId) -> Self {
+        Self {
+            running: VecDeque::new(),
+            last_sql: None,
+            statement_ids: IdBlock::default(),
+            transaction: TransactionTracker::new(connection),
+            recovery: Recovery::default(),
+            leftovers: Leftovers::default(),
+            own_catalog: None,
+            is_lease_dropped: false,
+            lost: None,
+            leak_reported: 0,
+        }
     }
 
-    /// Nearly always a run that has just begun, or the one that is being answered.
+    /// Whether the borrower has left nothing to undo.
+    #[inline]
+    pub(super) fn is_clean(&self) -> bool {
+        self.leftovers.is_empty() && self.own_catalog.is_none() && self.transaction.is_clear()
+    }
+
+    /// The ends are tried first: the run is nearly always the newest, or the one being answered.
     #[inline]
     fn place_of(&self, id: StatementId) -> Option<usize> {
         match (self.running.front()?, self.running.back()?) {
@@ -88,7 +102,7 @@ pub(super) struct Running {
 /// The part of a run that is under way, and the limit on it.
 #[derive(Clone, Copy)]
 pub(super) struct Stage {
-    pub(super) reading: bool,
+    pub(super) is_reading: bool,
     pub(super) setting: &'static str,
     pub(super) limit: Option<Duration>,
     pub(super) deadline: Moment,
@@ -96,7 +110,7 @@ pub(super) struct Stage {
 
 impl Stage {
     pub(super) fn timed_out(&self, sql: &Sql) -> Error {
-        let (kind, what) = match self.reading {
+        let (kind, what) = match self.is_reading {
             true => (ErrorKind::ReadTimeout, "reading the rows"),
             false => (ErrorKind::QueryTimeout, "the statement"),
         };

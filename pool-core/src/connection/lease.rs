@@ -1,18 +1,18 @@
 //! A borrower's hold on a connection, from which its statements start.
 
-use std::any::Any;
 use std::fmt;
-use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use super::{Connection, Owner, ResetReason, Run};
-use crate::filter::{FilterSet, Sql, StatementKind};
-use crate::pool::Goodbye;
+use super::{
+    Action, CloseMode, Condition, Connection, ResetReason, Run, Transition, cleaning, recovery,
+};
+use crate::clock::within;
+use crate::definition::Assessment;
+use crate::filter::{FilterSet, StatementKind};
 use crate::session::Session;
-use crate::sql::{Control, Dialect};
-use crate::{CloseReason, ConnectionId, Error, ErrorKind, Limits, Pool, Result};
+use crate::sql::Control;
+use crate::text_cache::Sql;
+use crate::{CloseReason, ConnectionId, Error, ErrorKind, Limits, Result};
 
 /// How a driver is about to run a statement.
 #[derive(Clone, Copy)]
@@ -32,48 +32,42 @@ impl fmt::Debug for Call<'_> {
 }
 
 /// A borrowed connection. It goes back when this and all of its [`Run`]s are dropped.
+///
+/// Once the pool has ended the connection, every method that can fail gives the error that says why.
 #[derive(Debug)]
 pub struct Lease {
     pub(super) connection: Arc<Connection>,
     /// Behind a pointer, since most borrows have none and a lease is moved often.
     limits: Option<Arc<Limits>>,
     skipped: FilterSet,
-    pub(super) one_shot: bool,
+    pub(super) is_one_call: bool,
 }
 
 impl Lease {
-    /// Borrows a connection from `pool`, waiting for at most `max_wait` or else the setting, and
-    /// makes the driver's connection type of it with `wrap`.
+    /// `connection` must have been lent.
     #[inline]
-    pub async fn borrow<T>(
-        pool: &Pool,
-        site: &'static Location<'static>,
-        max_wait: Option<Duration>,
-        wrap: impl FnOnce(Self) -> T,
-    ) -> Result<T> {
-        let connection = match pool.try_lend(site) {
-            Some(connection) => connection,
-            None => pool.wait_and_lend(site, max_wait).await?,
-        };
-        Ok(wrap(Self {
-            connection,
-            limits: pool.limits.clone(),
-            skipped: FilterSet::default(),
-            one_shot: false,
-        }))
+    pub(crate) fn new(connection: Arc<Connection>, limits: Option<Arc<Limits>>) -> Self {
+        Self { connection, limits, skipped: FilterSet::default(), is_one_call: false }
     }
 
-    /// Marks this as a borrow for a single call, which refuses what could only mislead there.
+    /// Marks this as a borrow for a single call. Such a borrow refuses a statement whose whole effect
+    /// is state of the session, or that leaves a transaction open.
     #[inline]
     #[must_use]
     pub fn for_one_call(mut self) -> Self {
-        self.one_shot = true;
+        self.is_one_call = true;
         self
     }
 
     /// The connection's id.
     pub fn id(&self) -> ConnectionId {
         self.connection.id
+    }
+
+    /// Tells this borrow of the connection from earlier ones. It starts at 1 and only grows.
+    #[inline]
+    pub fn borrow_number(&self) -> u64 {
+        self.connection.uses()
     }
 
     /// The driver's own session.
@@ -98,7 +92,7 @@ impl Lease {
 
     /// Hides the rest of this borrow's statements from the filter called `name`, if the pool has it.
     pub fn skip_filter(&mut self, name: &str) {
-        if let Some(place) = self.connection.pool.chain.names().position(|own| own == name) {
+        if let Some(place) = self.connection.context.filters.names().position(|own| own == name) {
             self.skipped.insert(place);
         }
     }
@@ -110,45 +104,64 @@ impl Lease {
 
     /// Whether the connection is known to be dead or taken back.
     pub fn is_closed(&self) -> bool {
-        self.connection.activity.lock().lost.is_some() || self.connection.session.closed().is_some()
+        self.connection.state.is_ended() || self.connection.session.closed().is_some()
     }
 
     /// Whether one of its runs has been stopped, or the connection is being recovered or has been
     /// ended. A stopped run that nobody polls soon costs the connection.
+    #[inline]
     pub fn is_interrupted(&self) -> bool {
-        self.connection.attention.load(Relaxed)
+        self.connection.must_stop() || self.connection.state().is_recovering()
     }
 
-    /// Whether the borrower is in a transaction, even a doomed one, once any recovery is over.
+    /// Whether the pool has work for the connection if it comes back now: to close it, to validate
+    /// it, or to refresh the catalog.
+    pub fn is_due(&self) -> bool {
+        let now = self.connection.context.clock.coarse();
+        matches!(self.connection.condition(now), Condition::Suspect | Condition::Finished(_))
+            || self.connection.context.catalog.is_refresh_due(now)
+    }
+
+    /// Whether the borrower is in a transaction, even an aborted one, once any recovery is over.
     pub async fn in_transaction(&self) -> Result<bool> {
         self.connection.recovered().await?;
         let transaction = &self.connection.activity.lock().transaction;
-        Ok(transaction.id().is_some() || transaction.scoped)
+        Ok(transaction.id().is_some() || transaction.is_scoped)
     }
 
-    /// Validates the connection, and ends it if that fails. The lease is only dropped after it.
-    pub(crate) async fn validate(&self) -> Result<()> {
+    /// What the pool knows of `sql` without asking the server.
+    #[inline]
+    pub fn assess(&self, sql: &Sql) -> Assessment {
+        let context = &self.connection.context;
+        context.catalog.assess(sql, context.clock.coarse())
+    }
+
+    /// Validates the connection for a health check, and ends it if that fails.
+    pub(crate) async fn validate(self) -> Result<()> {
         let connection = &self.connection;
         // So that it is neither taken for abandoned nor closed as if nothing were running.
-        connection.owner.store(Owner::Chore);
-        let result = connection.pool.validate(&*connection.session).await;
-        result
-            .inspect_err(|error| connection.end(error.clone(), CloseReason::Broken, Goodbye::Abort))
+        connection.apply(Transition::Maintain);
+        self.or_end(cleaning::validate_session(&connection.context, &*connection.session).await)
     }
 
-    pub(super) fn dialect(&self) -> Dialect {
-        self.connection.pool.info.dialect
+    fn or_end<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| {
+            self.connection.end(error.clone(), CloseReason::Broken, CloseMode::Abort)
+        })
     }
 
     /// Takes `text` through the filters and starts its clock. Send [`Run::sql`], not `text`.
+    ///
+    /// # Errors
+    /// If a filter or the pool refuses the statement, or its transaction is aborted. Nothing is sent.
     pub async fn start(&self, text: &str, call: Call<'_>) -> Result<Run> {
         let connection = &self.connection;
-        // Recovery first, since an abandoned statement may still change how text is read.
-        if connection.attention.load(Relaxed) {
-            let sql = connection.pool.texts.get(text, connection.session.state().syntax);
-            if matches!(sql.effects().first_control, Some(Control::Rollback | Control::RollbackTo))
+        // The recovery comes first, since an abandoned statement may still change how text is read.
+        if self.is_interrupted() {
+            if let Some(Control::Rollback | Control::RollbackTo) =
+                connection.sql(text).effects().first_control
             {
-                connection.hurry_recovery(&mut connection.activity.lock());
+                recovery::hurry(connection, &mut connection.activity.lock());
             }
             connection.recovered().await?;
         }
@@ -165,29 +178,41 @@ impl Lease {
     }
 
     /// The first step of [`start`](Self::start): the text after the filters' rewrites.
+    ///
+    /// # Errors
+    /// If the statement makes no sense in a one-call borrow, or would change a shared session.
     #[inline]
     pub fn resolve(&self, text: &str, kind: StatementKind) -> Result<Arc<Sql>> {
-        let Connection { pool, session, .. } = &*self.connection;
-        let sql = pool.texts.get(&pool.chain.rewrite(text, self.skipped)?, session.state().syntax);
-        if self.one_shot && kind != StatementKind::Control {
-            refuse_if_misleading(&sql)?;
+        let connection = &self.connection;
+        let sql = connection.sql(&connection.context.filters.rewrite(text, self.skipped)?);
+        if self.is_one_call && kind != StatementKind::Control {
+            if sql.effects().leaves_transaction_open {
+                return Err(not_for_one_call(&sql, "would leave a transaction open"));
+            } else if sql.effects().only_session {
+                return Err(not_for_one_call(&sql, "only concerns one session"));
+            }
         }
-        if sql.analysis().own_effects().dirties_session && session.is_shared() {
+        if sql.analysis().own_effects().dirties_session && connection.session.is_shared() {
             return Err(shared_session(&format!("`{}`", sql.summary())));
         }
         Ok(sql)
     }
 
-    /// The second step: the filters' async hooks, if there are any. They do not keep the lease.
+    /// The second step: the filters' async hooks, if there are any. The future does not hold the
+    /// lease, and fails if a filter refuses.
     #[inline]
     pub fn gate(&self, sql: &Arc<Sql>) -> Option<impl Future<Output = Result<()>> + Send + use<>> {
-        self.connection.pool.chain.has_gates().then(|| {
-            let (pool, sql, skipped) = (self.connection.pool.clone(), sql.clone(), self.skipped);
-            Box::pin(async move { pool.chain.gate(&sql, skipped).await })
+        self.connection.context.filters.has_gates().then(|| {
+            let (context, sql, skipped) =
+                (self.connection.context.clone(), sql.clone(), self.skipped);
+            Box::pin(async move { context.filters.gate(&sql, skipped).await })
         })
     }
 
     /// The last step. `None` while the connection is being recovered.
+    ///
+    /// # Errors
+    /// If a filter refuses the statement, or its transaction is aborted.
     #[inline]
     pub fn try_start(&self, sql: &Arc<Sql>, call: Call<'_>) -> Result<Option<Run>> {
         Run::start(self, sql, call, self.skipped)
@@ -195,25 +220,37 @@ impl Lease {
 
     /// Starts a run for a request of the driver's own, which must come before the borrower's next
     /// step. It has the borrower's limits and an empty text, and no filter hears of it.
+    ///
+    /// # Errors
+    /// If the borrower's transaction is aborted.
     pub async fn start_own(&self) -> Result<Run> {
-        let connection = &self.connection;
         let call = Call { kind: StatementKind::Control, limits: None, parameters: None };
         loop {
-            connection.recovered().await?;
-            let sql = connection.pool.texts.get("", connection.session.state().syntax);
-            if let Some(run) = Run::start(self, &sql, call, FilterSet::ALL)? {
+            self.connection.recovered().await?;
+            if let Some(run) = Run::start(self, &self.connection.sql(""), call, FilterSet::ALL)? {
                 return Ok(run);
             }
         }
     }
 
-    /// The same as [`Run::borrow_number`].
-    #[inline]
-    pub fn borrow_number(&self) -> u64 {
-        self.connection.uses()
+    /// Runs SQL as the pool's own, once any recovery is over. No filter sees it, and it does not make
+    /// the session dirty. Nothing else may be running.
+    ///
+    /// # Errors
+    /// If it fails or takes longer than `cleanup_timeout`. The connection is then closed.
+    pub async fn run_own(&self, sql: &str) -> Result<Option<String>> {
+        self.connection.recovered().await?;
+        let result =
+            within(self.connection.config().cleanup_timeout, self.connection.session.query(sql))
+                .await;
+        let message = "the server gave no answer within cleanup_timeout";
+        self.or_end(result.unwrap_or_else(|| Err(Error::new(ErrorKind::ConnectionLost, message))))
     }
 
-    /// Lets the borrower use the driver's own client, out of the filters' and limits' sight.
+    /// Lets the borrower use the driver's own client, which no filter or limit sees.
+    ///
+    /// # Errors
+    /// If a proxy shares the session, a stream is open, or the transaction is aborted.
     pub async fn raw(&mut self) -> Result<RawUse<'_>> {
         let connection = &self.connection;
         if connection.session.is_shared() {
@@ -221,18 +258,20 @@ impl Lease {
         }
         connection.recovered().await?;
         let mut activity = connection.activity.lock();
-        if let Some(doom) = &activity.transaction.doom {
-            return Err(doom.error());
+        if let Some(reason) = &activity.transaction.aborted {
+            return Err(reason.error());
         }
-        if !activity.running.is_empty() {
+        // A stream that was dropped just now has started another recovery.
+        if !activity.running.is_empty()
+            || connection.state.apply(Transition::StartRawUse) != Action::Nothing
+        {
             return Err(Error::refused(
                 "raw() needs the connection to itself: finish or drop its streams first",
             ));
         }
-        connection.touched.store(true, Relaxed);
         activity.leftovers.reset.get_or_insert(ResetReason::RawUse);
-        activity.in_raw_use = true;
-        Ok(RawUse { connection })
+        activity.leftovers.needs_refresh = true;
+        Ok(RawUse(self))
     }
 }
 
@@ -250,54 +289,33 @@ pub(super) fn shared_session(what: &str) -> Error {
     ))
 }
 
-fn refuse_if_misleading(sql: &Sql) -> Result<()> {
-    let problem = match sql.effects() {
-        effects if effects.leaves_transaction_open => "would leave a transaction open",
-        effects if effects.only_session => "only concerns one session",
-        _ => return Ok(()),
-    };
-    Err(misleading(sql, problem))
-}
-
-pub(super) fn misleading(sql: &Sql, problem: &str) -> Error {
+#[cold]
+pub(super) fn not_for_one_call(sql: &Sql, problem: &str) -> Error {
     let advice = "but each call on a pool borrows anew: run it on a connection from get()";
-    Error::new(ErrorKind::Refused, format!("`{}` {problem}, {advice}", sql.summary()))
+    Error::refused(format!("`{}` {problem}, {advice}", sql.summary()))
 }
 
 /// Lasts while a borrower has the driver's own client. When it is dropped, the pool makes sure that
 /// the connection is finished and in step before anything else runs on it.
 #[derive(Debug)]
-pub struct RawUse<'a> {
-    connection: &'a Arc<Connection>,
-}
+pub struct RawUse<'a>(&'a Lease);
 
 impl<'a> RawUse<'a> {
-    /// The driver's own session; see [`Lease::session`].
+    /// See [`Lease::session`].
     pub fn session<S: Session>(&self) -> &'a S {
-        self.connection.session_as()
+        self.0.session()
     }
 
-    /// See [`Run::borrow_number`].
+    /// See [`Lease::borrow_number`].
     pub fn borrow_number(&self) -> u64 {
-        self.connection.uses()
+        self.0.borrow_number()
     }
 }
 
 impl Drop for RawUse<'_> {
     fn drop(&mut self) {
-        let mut activity = self.connection.activity.lock();
-        activity.in_raw_use = false;
-        activity.recovery.after_raw_use();
-        activity.leftovers.needs_refresh = true;
-        self.connection.used_at.set(self.connection.pool.clock.coarse());
-        self.connection.start_recovery(activity);
-    }
-}
-
-impl Connection {
-    #[inline]
-    pub(super) fn session_as<S: Session>(&self) -> &S {
-        let session: &dyn Any = &*self.session;
-        session.downcast_ref().expect("a driver sees only the sessions that it opened")
+        let connection = &self.0.connection;
+        connection.borrow.used_at.set(connection.context.clock.coarse());
+        recovery::end_raw_use(connection, connection.activity.lock());
     }
 }

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::catalog::Assessment;
-use crate::filter::Sql;
+use crate::definition::Assessment;
 use crate::sql::Dialect;
+use crate::text_cache::Sql;
 
 /// With more texts than this that could not be looked up, the session just counts as dirty.
 const MOST_UNCERTAIN: usize = 256;
 
 /// Why a session is reset.
 #[derive(Clone)]
-pub(crate) enum ResetReason {
+pub(super) enum ResetReason {
     Statement(Arc<Sql>),
     RawUse,
     /// `session_reset = "always"`.
@@ -21,13 +21,13 @@ pub(crate) enum ResetReason {
 }
 
 #[derive(Default)]
-pub(crate) struct Leftovers {
+pub(super) struct Leftovers {
     /// The first thing that made the session dirty.
-    pub(crate) reset: Option<ResetReason>,
+    pub(super) reset: Option<ResetReason>,
     /// Statements that ran when the catalog could not be asked. Any may turn out to be dirty.
-    pub(crate) uncertain: Vec<Arc<Sql>>,
+    pub(super) uncertain: Vec<Arc<Sql>>,
     /// The catalog must be refreshed before the connection is lent again.
-    pub(crate) needs_refresh: bool,
+    pub(super) needs_refresh: bool,
 }
 
 impl Leftovers {

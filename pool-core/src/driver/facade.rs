@@ -11,34 +11,45 @@ macro_rules! driver_facade {
         /// Clones are cheap and share the pool. It derefs to [`pool_core::Pool`] for `status`,
         /// `report`, `close` and live control.
         #[derive(Debug, Clone)]
-        pub struct Pool($crate::Pool);
+        pub struct Pool($crate::driver::DriverPool);
 
         impl Pool {
             /// Starts a pool, and proves that one login works.
+            ///
+            /// # Errors
+            /// `Config` if the settings are impossible, `Connect` if the first connect fails, or the
+            /// error of a filter that does not start.
             #[track_caller]
             pub fn connect(config: $crate::Config) -> impl Future<Output = $crate::Result<Self>> + Send + 'static {
-                let pool = $crate::Pool::connect($driver, config);
+                let pool = $crate::driver::DriverPool::connect($driver, config);
                 async move { pool.await.map(Self) }
             }
 
             /// Makes a pool without any I/O. It starts at its first borrow, and if that fails, the
             /// next one tries again.
+            ///
+            /// # Errors
+            /// `Config` if the settings are known to be impossible.
             #[track_caller]
             pub fn lazy(config: $crate::Config) -> $crate::Result<Self> {
-                $crate::Pool::lazy($driver, config).map(Self)
+                $crate::driver::DriverPool::lazy($driver, config).map(Self)
             }
 
             /// Borrows a connection, waiting in line for at most `max_wait`. Cancel-safe.
+            ///
+            /// # Errors
+            /// `PoolTimeout`, `QueueFull`, `Connect` or `Closed`: those for which `is_unavailable()` is true.
+            /// A lazy pool can also give the error of its start.
             #[track_caller]
             #[inline]
             pub fn get(&self) -> impl Future<Output = $crate::Result<$connection>> + Send + '_ {
-                $crate::driver::Lease::borrow(&self.0, ::std::panic::Location::caller(), None, <$connection>::new)
+                self.0.borrow(::std::panic::Location::caller(), None, <$connection>::new)
             }
 
             /// [`get`](Self::get), with `limit` in place of `max_wait`.
             #[track_caller]
             pub fn get_timeout(&self, limit: ::std::time::Duration) -> impl Future<Output = $crate::Result<$connection>> + Send + '_ {
-                $crate::driver::Lease::borrow(&self.0, ::std::panic::Location::caller(), Some(limit), <$connection>::new)
+                self.0.borrow(::std::panic::Location::caller(), Some(limit), <$connection>::new)
             }
 
             /// A handle to the same pool, whose calls and borrows have these statement limits.
@@ -51,7 +62,7 @@ macro_rules! driver_facade {
             #[inline]
             fn get_for_one_call(&self) -> impl Future<Output = $crate::Result<$connection>> + Send + '_ {
                 let wrap = |lease: $crate::driver::Lease| <$connection>::new(lease.for_one_call());
-                $crate::driver::Lease::borrow(&self.0, ::std::panic::Location::caller(), None, wrap)
+                self.0.borrow(::std::panic::Location::caller(), None, wrap)
             }
         }
 

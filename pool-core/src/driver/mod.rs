@@ -9,8 +9,8 @@ mod statement_cache;
 
 pub use self::statement_cache::StatementCache;
 pub use crate::connection::{Call, Lease, RawUse, Run, Transaction};
-pub use crate::pool::Dedicated;
+pub use crate::pool::DriverPool;
 pub use crate::session::credentials::Login;
 pub use crate::session::{
-    ConnectError, Connector, Driver, Endpoint, Profile, Session, SessionState,
+    Backoff, ConnectError, Connector, Driver, Endpoint, Profile, Session, SessionState,
 };

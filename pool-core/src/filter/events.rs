@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::sql::Dialect;
 use crate::target::{DbType, Target};
-use crate::{CloseReason, Config, ConnectionId, Error, PoolId, ResultId, TransactionId};
+use crate::{CloseReason, Config, ConnectionId, Error, PoolId, TransactionId};
 
 /// A pool that is starting.
 #[derive(Debug)]
@@ -100,8 +100,6 @@ pub enum Ending<'a> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Outcome<'a> {
-    /// The result's id.
-    pub id: ResultId,
     /// How the statement ended.
     pub ending: Ending<'a>,
     /// Rows that came from the server.

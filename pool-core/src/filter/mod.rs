@@ -36,7 +36,7 @@ pub use self::events::{
 pub(crate) use self::registry::FilterList;
 pub use self::registry::{FilterRegistration, FilterSettings};
 pub use self::statement::{CancelHandle, Statement, StatementKind};
-pub(crate) use self::statement::{Facts, Kept};
+pub(crate) use self::statement::{Kept, StatementInfo, StatementSource};
 pub use crate::text_cache::Sql;
 use crate::{Result, Status};
 
@@ -47,7 +47,8 @@ use crate::{Result, Status};
 /// [`on_discard`](Self::on_discard), [`close`](Self::close)), so the first is outermost. The pool's
 /// own SQL (validation, reset, rollback, `KILL`, `init_sql`) bypasses them.
 ///
-/// Synchronous hooks run on the caller's task with no lock held, and must not block. A panic in a
+/// Synchronous hooks run with no lock held, on a borrower's task or on one of the pool's, and must
+/// not block. A panic in a
 /// hook that returns a `Result` fails that call; any other is logged. Neither costs a connection.
 #[async_trait]
 #[allow(unused_variables, reason = "the names document the hooks")]
@@ -114,7 +115,7 @@ pub trait Filter: Send + Sync + 'static {
     /// places where they asked, each once.
     fn on_queue(&self, sites: &[&'static Location<'static>]) {}
 
-    /// Runs periodically on the pool's upkeep task.
+    /// Runs periodically on the pool's maintenance task.
     fn on_tick(&self, status: &Status) {}
 
     /// This filter's part of [`Pool::report`](crate::Pool::report).

@@ -8,7 +8,6 @@ use std::sync::{Arc, Weak};
 use smallvec::SmallVec;
 
 use super::{PoolInfo, Sql};
-use crate::connection::Connection;
 use crate::{ConnectionId, StatementId, TransactionId};
 
 /// The way in which a statement is run.
@@ -27,9 +26,18 @@ pub enum StatementKind {
     Control,
 }
 
+/// The connection that a statement runs on, as far as filters need it.
+pub(crate) trait StatementSource: fmt::Debug + Send + Sync {
+    fn pool(&self) -> &PoolInfo;
+    /// Its id, and where it was borrowed.
+    fn connection(&self) -> (ConnectionId, &'static Location<'static>);
+    fn downgrade(&self) -> Weak<dyn StatementSource>;
+    /// See [`CancelHandle::cancel`].
+    fn cancel(&self, statement: StatementId, reason: &str) -> bool;
+}
+
 /// What stays the same throughout a run.
-pub(crate) struct Facts {
-    pub(crate) connection: Arc<Connection>,
+pub(crate) struct StatementInfo {
     pub(crate) sql: Arc<Sql>,
     pub(crate) id: StatementId,
     pub(crate) kind: StatementKind,
@@ -41,50 +49,61 @@ pub(crate) type Kept = SmallVec<[(usize, Arc<dyn Any + Send + Sync>); 2]>;
 
 /// One run of a statement.
 pub struct Statement<'a> {
-    pub(crate) facts: &'a Facts,
-    pub(crate) parameters: Option<&'a (dyn fmt::Debug + Sync)>,
-    pub(crate) kept: &'a mut Kept,
+    source: &'a dyn StatementSource,
+    info: &'a StatementInfo,
+    parameters: Option<&'a (dyn fmt::Debug + Sync)>,
+    kept: &'a mut Kept,
     /// The place in the chain of the filter that is looking.
-    pub(crate) filter: usize,
+    pub(super) filter: usize,
 }
 
 impl<'a> Statement<'a> {
+    #[inline]
+    pub(crate) fn new(
+        source: &'a dyn StatementSource,
+        info: &'a StatementInfo,
+        parameters: Option<&'a (dyn fmt::Debug + Sync)>,
+        kept: &'a mut Kept,
+    ) -> Self {
+        Self { source, info, parameters, kept, filter: 0 }
+    }
+
     /// This run's id.
     pub fn id(&self) -> StatementId {
-        self.facts.id
+        self.info.id
     }
 
     /// The text that is sent, after all rewrites.
     #[inline]
     pub fn sql(&self) -> &'a Sql {
-        &self.facts.sql
+        &self.info.sql
     }
 
     /// The way in which it is run.
     #[inline]
     pub fn kind(&self) -> StatementKind {
-        self.facts.kind
+        self.info.kind
     }
 
     /// The pool.
     pub fn pool(&self) -> &'a PoolInfo {
-        &self.facts.connection.pool.info
+        self.source.pool()
     }
 
     /// The connection.
     pub fn connection(&self) -> ConnectionId {
-        self.facts.connection.id
+        self.source.connection().0
     }
 
     /// The transaction that was open when it started.
     #[inline]
     pub fn transaction(&self) -> Option<TransactionId> {
-        self.facts.transaction
+        self.info.transaction
     }
 
     /// Where the connection was borrowed.
     pub fn borrow_site(&self) -> &'static Location<'static> {
-        self.facts.connection.site()
+        self.source.connection().1
     }
 
     /// The parameters' values, in `before_statement` only. They are users' data.
@@ -96,7 +115,7 @@ impl<'a> Statement<'a> {
     /// again only after the pool's bounded cache of texts has let it go.
     #[inline]
     pub fn memo<T: Any + Send + Sync>(&self, work_out: impl FnOnce(&Sql) -> T) -> &'a T {
-        self.facts.sql.memo(self.filter, work_out)
+        self.info.sql.memo(self.filter, work_out)
     }
 
     /// Keeps a value for this filter's `after_statement`.
@@ -116,10 +135,7 @@ impl<'a> Statement<'a> {
 
     /// A handle that stops this run from anywhere.
     pub fn cancel_handle(&self) -> CancelHandle {
-        CancelHandle {
-            connection: Arc::downgrade(&self.facts.connection),
-            statement: self.facts.id,
-        }
+        CancelHandle { connection: self.source.downgrade(), statement: self.info.id }
     }
 }
 
@@ -135,7 +151,7 @@ impl fmt::Debug for Statement<'_> {
 /// Stops one run of a statement, and never any other.
 #[derive(Debug, Clone)]
 pub struct CancelHandle {
-    connection: Weak<Connection>,
+    connection: Weak<dyn StatementSource>,
     statement: StatementId,
 }
 

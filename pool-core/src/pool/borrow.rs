@@ -1,162 +1,130 @@
-//! Borrowing and returning: lock-free while a connection is ready, and through the queue otherwise.
+//! A borrow: at once if a connection is ready, and through the queue otherwise.
 
-use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use humantime::format_duration;
 
-use super::desk::{Condition, Desk};
-use super::ledger::{Claim, Stage};
-use super::{Pool, Shared, closed_error};
+use super::guard::PoolGuard;
+use super::state::{Mode, Request};
+use super::{Pool, PoolInner, closed_error, maintenance};
 use crate::clock::{Moment, within};
-use crate::connection::{Connection, Owner};
+use crate::connection::{Connection, Lease, Site};
 use crate::filter::Borrowed;
-use crate::shelf::Ticket;
-use crate::{Error, ErrorKind, Result};
+use crate::queue::Ticket;
+use crate::{Error, ErrorKind, Limits, Result};
 
-type Site = &'static Location<'static>;
-
-impl Pool {
-    #[inline]
-    pub(crate) fn try_lend(&self, site: Site) -> Option<Arc<Connection>> {
-        let pool = self.shared()?;
-        let connection = pool.shelf.try_take()?;
-        let now = pool.clock.coarse();
-        if pool.condition(&connection, now) != Condition::Ready {
-            pool.put_aside(connection, now);
-            return None;
-        }
-        connection.lend(site, now);
-        if !pool.chain.is_empty() {
-            pool.announce_borrow(Ok(&connection), None, site);
-        }
-        Some(connection)
-    }
-
-    pub(crate) async fn wait_and_lend(
-        &self,
-        site: Site,
-        max_wait: Option<Duration>,
-    ) -> Result<Arc<Connection>> {
-        let (pool, waited) = match self.shared() {
-            Some(pool) => (pool, Duration::ZERO),
-            None => Box::pin(self.start_within(max_wait.or(self.handle.config.max_wait))).await?,
-        };
-        let began = pool.clock.now();
-        let result = Waiter { pool, site, max_wait, began, waited, ticket: None }.await;
-        if !pool.chain.is_empty() {
-            pool.announce_borrow(result.as_ref(), Some((began, waited)), site);
-        }
-        result
-    }
-
-    /// Starts a lazy pool, and tells how much of the borrower's time that took.
-    async fn start_within(&self, max_wait: Option<Duration>) -> Result<(&Arc<Shared>, Duration)> {
-        let began = tokio::time::Instant::now();
-        let Some(started) = within(max_wait, self.handle.start(false)).await else {
-            let message = format!(
-                "{} did not start within max_wait = {}",
-                self.name(),
-                format_duration(max_wait.unwrap_or_default())
-            );
-            return Err(match self.handle.startup.lock().failure() {
-                Some(cause) => cause.clone().context(cause.kind(), message),
-                None => Error::new(ErrorKind::PoolTimeout, message),
-            });
-        };
-        Ok((started?, began.elapsed()))
-    }
-}
-
-impl Shared {
-    /// Takes back a connection that needs no cleaning.
-    #[inline]
-    pub(crate) fn put_back(self: &Arc<Self>, connection: &Arc<Connection>) {
-        connection.owner.store(Owner::Shelf);
-        let needs_nothing = connection.retired().is_none() && !connection.doubted.load(Relaxed);
-        let bounced = match needs_nothing {
-            true => self.shelf.try_put(connection.slot, connection.clone()),
-            false => Some(connection.clone()),
-        };
-        if let Some(connection) = bounced {
-            self.put_aside(connection, self.clock.coarse());
-        }
-    }
-
-    #[inline(never)]
-    fn put_aside(self: &Arc<Self>, connection: Arc<Connection>, now: Moment) {
-        self.desk().offer(connection, false, now);
-    }
-
-    #[inline(never)]
-    fn announce_borrow(
-        &self,
-        outcome: Result<&Arc<Connection>, &Error>,
-        wait: Option<(Moment, Duration)>,
-        site: Site,
-    ) {
-        let now = self.clock.now();
-        let waited = wait.map_or(Duration::ZERO, |(began, earlier)| now - began + earlier);
-        let event = Borrowed { outcome: outcome.map(|connection| connection.id), waited, site };
-        self.chain.tell(|filter| filter.on_borrow(&event));
-        if let Ok(connection) = outcome {
-            connection.announce(now);
-        }
-    }
-}
-
-/// A place in the queue. Upkeep, not a timer of its own, answers it at its deadline.
-struct Waiter<'a> {
-    pool: &'a Arc<Shared>,
+#[inline]
+pub(super) async fn lease<T>(
+    pool: &Pool,
     site: Site,
     max_wait: Option<Duration>,
-    began: Moment,
-    /// Before `began`, for the pool to start.
+    limits: &Option<Arc<Limits>>,
+    wrap: impl FnOnce(Lease) -> T,
+) -> Result<T> {
+    let connection = match try_borrow(pool, site) {
+        Some(connection) => connection,
+        None => wait(pool, site, max_wait).await?,
+    };
+    Ok(wrap(Lease::new(connection, limits.clone())))
+}
+
+#[inline]
+fn try_borrow(pool: &Pool, site: Site) -> Option<Arc<Connection>> {
+    let inner = pool.inner()?;
+    let connection = inner.try_lend(site)?;
+    if !inner.context.filters.is_empty() {
+        announce(inner, Ok(&connection), Duration::ZERO, site);
+    }
+    Some(connection)
+}
+
+async fn wait(pool: &Pool, site: Site, max_wait: Option<Duration>) -> Result<Arc<Connection>> {
+    let (inner, starting) = match pool.inner() {
+        Some(inner) => (inner, Duration::ZERO),
+        None => Box::pin(start_within(pool, max_wait.or(pool.handle.config.max_wait))).await?,
+    };
+    let began = inner.context.clock.now();
+    let result = Waiter { inner, site, max_wait, began, starting, ticket: None }.await;
+    if !inner.context.filters.is_empty() {
+        announce(inner, result.as_ref(), inner.context.clock.now() - began + starting, site);
+    }
+    result
+}
+
+/// Starts a lazy pool, and tells how much of the borrower's time that took.
+async fn start_within(pool: &Pool, max_wait: Option<Duration>) -> Result<(&PoolInner, Duration)> {
+    let began = tokio::time::Instant::now();
+    let Some(started) = within(max_wait, pool.handle.start(false)).await else {
+        let limit = format_duration(max_wait.unwrap_or_default());
+        let message = format!("{} did not start within max_wait = {limit}", pool.name());
+        return Err(match &pool.handle.startup.lock().last_failure {
+            Some(cause) => cause.clone().context(cause.kind(), message),
+            None => Error::new(ErrorKind::PoolTimeout, message),
+        });
+    };
+    Ok((started?, began.elapsed()))
+}
+
+#[inline(never)]
+fn announce(
+    inner: &PoolInner,
+    outcome: Result<&Arc<Connection>, &Error>,
     waited: Duration,
-    ticket: Option<Ticket>,
+    site: Site,
+) {
+    let now = inner.context.clock.now();
+    let event = Borrowed { outcome: outcome.map(|connection| connection.id), waited, site };
+    inner.context.filters.tell(|filter| filter.on_borrow(&event));
+    if let Ok(connection) = outcome {
+        connection.announce_borrow(now);
+    }
+}
+
+/// A place in the queue. It has no timer: the maintenance task fails it at its deadline.
+pub(super) struct Waiter<'a> {
+    pub(super) inner: &'a PoolInner,
+    pub(super) site: Site,
+    pub(super) max_wait: Option<Duration>,
+    pub(super) began: Moment,
+    /// The time before `began` that was spent waiting for the pool to start.
+    pub(super) starting: Duration,
+    pub(super) ticket: Option<Ticket>,
 }
 
 impl Waiter<'_> {
-    fn join(&self, desk: &mut Desk<'_>, cx: &Context<'_>) -> Result<Ticket> {
-        let pool = self.pool;
-        if let Stage::Closing { .. } = desk.stage {
-            return Err(closed_error(&pool.info.name));
+    fn join(&self, pool: &mut PoolGuard<'_>, cx: &Context<'_>) -> Result<Ticket> {
+        let (context, now) = (&self.inner.context, self.began);
+        if let Mode::Closing { .. } = pool.mode {
+            return Err(closed_error(&context.info.name));
         }
-        let max_wait = self.max_wait.or(desk.max_wait);
-        let deadline = self.began.after(max_wait.map(|limit| limit.saturating_sub(self.waited)));
+        let max_wait = self.max_wait.or(pool.max_wait);
+        let deadline = now.after(max_wait.map(|limit| limit.saturating_sub(self.starting)));
         let ticket =
-            desk.line.join(cx.waker().clone(), Claim { site: self.site, deadline, max_wait });
-        desk.serve(self.began);
+            pool.queue.join(cx.waker().clone(), Request { site: self.site, deadline, max_wait });
+        pool.serve(now);
 
-        if let Some(most) = pool.info.config.max_waiters
-            && desk.stranded_waiters(self.began) as u64 > most
-        {
-            // Somebody is waiting and this one joined last, so it has no answer to pass on.
-            let _none = desk.line.leave(ticket);
-            let message = format!(
-                "{}: all connections are in use and max_waiters = {most} callers are waiting",
-                pool.info.name
-            );
-            return Err(match desk.outage.cause(self.began) {
-                Some(cause) => cause.clone().context(ErrorKind::QueueFull, message),
-                None => Error::new(ErrorKind::QueueFull, message),
-            });
+        if let Some(most) = context.info.config.max_waiters {
+            // Only those count for whom there is neither a task under way nor a slot to connect in.
+            let can_connect = pool.mode == Mode::Lending && pool.outage.cause(now).is_none();
+            let room = if can_connect { pool.max_active.saturating_sub(pool.used()) } else { 0 };
+            if pool.queue.waiting().saturating_sub(pool.all_expected() + room) as u64 > most {
+                // Someone is still waiting and this one joined last, so it has not been answered.
+                let _no_answer = pool.queue.leave(ticket);
+                let name = &context.info.name;
+                let message = format!(
+                    "{name}: all connections are in use and max_waiters = {most} callers are waiting"
+                );
+                return Err(match pool.outage.cause(now) {
+                    Some(cause) => cause.clone().context(ErrorKind::QueueFull, message),
+                    None => Error::new(ErrorKind::QueueFull, message),
+                });
+            }
         }
-        pool.wake_upkeep_by(deadline);
+        context.scheduler.wake_by(deadline);
         Ok(ticket)
-    }
-}
-
-impl Desk<'_> {
-    /// The waiters for whom there is neither a chore under way nor a slot to connect in.
-    fn stranded_waiters(&self, now: Moment) -> usize {
-        let can_connect = self.stage == Stage::Lending && self.outage.cause(now).is_none();
-        let room = if can_connect { self.max_active.saturating_sub(self.used()) } else { 0 };
-        self.line.waiting().saturating_sub(self.expected.total() + room)
     }
 }
 
@@ -164,22 +132,22 @@ impl Future for Waiter<'_> {
     type Output = Result<Arc<Connection>>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let pool = self.pool;
-        if let Some(connection) = self.ticket.and_then(|ticket| pool.shelf.try_collect(ticket)) {
+        let inner = self.inner;
+        if let Some(connection) = self.ticket.and_then(|ticket| inner.queue.try_collect(ticket)) {
             self.ticket = None;
             return Poll::Ready(Ok(connection));
         }
-        let mut desk = pool.desk();
-        if !desk.attended {
-            drop(desk);
-            pool.ensure_upkeep();
-            desk = pool.desk();
+        let mut pool = inner.lock();
+        if !pool.has_maintenance {
+            drop(pool);
+            maintenance::ensure_running(inner);
+            pool = inner.lock();
         }
         let ticket = match self.ticket {
             Some(ticket) => ticket,
-            None => self.join(&mut desk, cx)?,
+            None => self.join(&mut pool, cx)?,
         };
-        let answer = desk.line.collect(ticket, cx.waker());
+        let answer = pool.queue.collect(ticket, cx.waker());
         self.ticket = answer.is_none().then_some(ticket);
         answer.map_or(Poll::Pending, Poll::Ready)
     }
@@ -189,12 +157,13 @@ impl Drop for Waiter<'_> {
     #[inline]
     fn drop(&mut self) {
         let Some(ticket) = self.ticket else { return };
-        let mut desk = self.pool.desk();
-        let answer = desk.line.leave(ticket);
-        if !desk.attended {
-            desk.line.nudge();
+        let mut pool = self.inner.lock();
+        let answer = pool.queue.leave(ticket);
+        // This waiter may have been woken to restart the maintenance task. The next must do it instead.
+        if !pool.has_maintenance {
+            pool.queue.wake_first();
         }
-        drop(desk);
+        drop(pool);
         if let Some(Ok(connection)) = answer {
             connection.give_back();
         }

@@ -4,63 +4,41 @@ use std::panic::Location;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crossbeam_utils::atomic::AtomicCell;
 use futures_util::{StreamExt, stream};
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::desk::PARALLEL_CONNECTS;
-use super::ledger::Ledger;
-use super::open::{Opened, Opener};
-use super::outage::Outage;
-use super::{Handle, Shared, closed_error, name_of};
-use crate::catalog::{Catalog, Policy};
-use crate::clock::{AtomicMoment, Clock, Moment, within};
+use super::guard::PARALLEL_CONNECTS;
+use super::{Handle, PoolInner, closed_error, maintenance, name_of};
+use crate::clock::{Clock, Moment, within};
+use crate::connect::{Opened, Opener, Outage};
+use crate::connection::cleaning::validate_session;
+use crate::context::PoolContext;
 use crate::filter::{Chain, FilterList, PoolInfo, Setup};
 use crate::session::credentials::{Credentials, LoginRecord};
 use crate::session::{ConnectError, Driver, Profile};
-use crate::shelf::Shelf;
 use crate::sorter::Sorters;
 use crate::target::{DbType, Target};
-use crate::text_cache::TextCache;
-use crate::{Config, Error, ErrorKind, Limits, PoolId, Result, validator};
+use crate::{Config, Error, ErrorKind, PoolId, Result};
 
-/// How a pool's start stands.
+/// The attempts to start a pool.
+#[derive(Default)]
 pub(super) struct Startup {
     /// The attempt under way. Its sender is dropped when it is over.
     attempt: Option<watch::Receiver<Option<Error>>>,
-    last_failure: Option<Error>,
-    /// Failed starts back off as failed connects do, by the time since `epoch`.
+    pub(super) last_failure: Option<Error>,
+    /// Failed starts back off as failed connects do.
     outage: Outage,
-    epoch: Instant,
+    /// The pool has no clock yet, so `outage` counts from the first attempt.
+    epoch: Option<Instant>,
     logins: Arc<LoginRecord>,
-    pub(super) closed: bool,
-    /// Rings when `closed` is set.
-    closing: watch::Sender<()>,
-}
-
-impl Default for Startup {
-    fn default() -> Self {
-        Self {
-            attempt: None,
-            last_failure: None,
-            outage: Outage::default(),
-            epoch: Instant::now(),
-            logins: Arc::default(),
-            closed: false,
-            closing: watch::Sender::new(()),
-        }
-    }
+    /// Turns true when the pool is closed, after which no attempt begins.
+    pub(super) closed: watch::Sender<bool>,
 }
 
 impl Startup {
-    pub(super) fn failure(&self) -> Option<&Error> {
-        self.last_failure.as_ref()
-    }
-
-    fn now(&self) -> Moment {
-        Moment::default() + self.epoch.elapsed()
+    fn now(&mut self) -> Moment {
+        Moment::default() + self.epoch.get_or_insert_with(Instant::now).elapsed()
     }
 
     fn attempt_under_way(&self) -> Option<watch::Receiver<Option<Error>>> {
@@ -68,7 +46,7 @@ impl Startup {
     }
 }
 
-enum Failure {
+enum StartError {
     Setup(Error),
     Connect { failure: ConnectError, has_alternatives: bool },
 }
@@ -76,21 +54,21 @@ enum Failure {
 impl Handle {
     /// Starts the pool, or joins the attempt under way. That runs in a task of its own, so a caller
     /// that gives up does not abort it.
-    pub(super) async fn start(self: &Arc<Self>, prove_login: bool) -> Result<&Arc<Shared>> {
+    pub(super) async fn start(self: &Arc<Self>, prove_login: bool) -> Result<&PoolInner> {
         let mut has_begun_one = false;
         loop {
             let (mut attempt, mut closing) = {
                 let mut startup = self.startup.lock();
-                if startup.closed {
+                if *startup.closed.borrow() {
                     return Err(closed_error(&self.name));
                 }
-                if let Some(shared) = self.started.get() {
-                    return Ok(shared);
+                if let Some(inner) = self.started.get() {
+                    return Ok(inner);
                 }
                 let attempt = match startup.attempt_under_way() {
                     Some(attempt) if !has_begun_one => attempt,
-                    // Another caller's attempt may have ended with that caller's runtime. If this
-                    // one's own has ended without a word, so would the next.
+                    // An attempt ends without a result if it panics or its runtime shuts down. If it was
+                    // another caller's, this one tries again. If it was its own, that would not help.
                     _ if std::mem::replace(&mut has_begun_one, true) => {
                         let error = Error::config(format!(
                             "{} did not start: its start-up panicked, or the runtime is shutting down",
@@ -100,7 +78,7 @@ impl Handle {
                     }
                     _ => self.begin_attempt(&mut startup, prove_login)?,
                 };
-                (attempt, startup.closing.subscribe())
+                (attempt, startup.closed.subscribe())
             };
             tokio::select! {
                 biased;
@@ -140,27 +118,26 @@ impl Handle {
         Ok(attempt)
     }
 
-    fn conclude(handle: &Weak<Self>, result: Result<Arc<Shared>, Failure>) -> Option<Error> {
+    fn conclude(handle: &Weak<Self>, result: Result<Arc<PoolInner>, StartError>) -> Option<Error> {
         let Some(handle) = handle.upgrade() else {
             result.ok()?.begin_closing(None);
             return None;
         };
         let mut startup = handle.startup.lock();
         startup.last_failure = match result {
-            Ok(shared) => {
-                let shared = handle.started.get_or_init(|| shared);
-                if startup.closed {
+            Ok(inner) => {
+                let inner = handle.started.get_or_init(|| inner);
+                if *startup.closed.borrow() {
                     drop(startup);
-                    shared.begin_closing(None);
+                    inner.begin_closing(None);
                     return None;
                 }
                 None
             }
-            Err(Failure::Setup(error)) => Some(error),
-            Err(Failure::Connect { failure, has_alternatives }) => {
+            Err(StartError::Setup(error)) => Some(error),
+            Err(StartError::Connect { failure, has_alternatives }) => {
                 let now = startup.now();
-                startup.outage.has_alternatives = has_alternatives;
-                startup.outage.record(failure.clone(), now);
+                startup.outage.record(failure.clone(), has_alternatives, now);
                 Some(failure.error().clone())
             }
         };
@@ -170,9 +147,8 @@ impl Handle {
     /// Allows no further attempt, and waits for at most `limit` for the one under way.
     pub(super) async fn stop_starting(&self, limit: Option<Duration>) {
         let attempt = {
-            let mut startup = self.startup.lock();
-            startup.closed = true;
-            startup.closing.send_replace(());
+            let startup = self.startup.lock();
+            startup.closed.send_replace(true);
             startup.attempt_under_way()
         };
         if let Some(mut attempt) = attempt.filter(|_| self.started.get().is_none()) {
@@ -223,12 +199,12 @@ async fn start(
     mut config: Config,
     logins: Arc<LoginRecord>,
     prove_login: bool,
-) -> Result<Arc<Shared>, Failure> {
+) -> Result<Arc<PoolInner>, StartError> {
     let profile = driver.profile();
     let dialect = profile.protocol.dialect();
     let chain = Chain::start(Setup { pool: id, dialect, config: &mut config })
         .await
-        .map_err(Failure::Setup)?;
+        .map_err(StartError::Setup)?;
 
     let chosen = settle(&mut config, profile).and_then(|(db_type, target)| {
         let sorters = Sorters::choose(&config.sorters, db_type, profile.requires_sorter)?;
@@ -239,13 +215,9 @@ async fn start(
         Ok(chosen) => chosen,
         Err(error) => {
             chain.close().await;
-            return Err(Failure::Setup(error));
+            return Err(StartError::Setup(error));
         }
     };
-    let validator = config
-        .validator
-        .clone()
-        .unwrap_or_else(|| Arc::new(validator::Standard(config.validation_query.clone())));
     let info = PoolInfo {
         id,
         name: name_of(&config, id),
@@ -256,103 +228,75 @@ async fn start(
     };
     chain.tell(|filter| filter.on_start(&info));
 
-    let config = &info.config;
-    let credentials = Credentials::new(config, &target, logins);
-    let pool = Arc::new(Shared {
-        shelf: Shelf::new(config.max_active, Ledger::new(config)),
-        clock: Clock::new(profile.virtual_time),
-        trusted_for: config.validate_after_idle.flatten().filter(|_| config.test_while_idle),
-        plain_returns: chain.is_empty()
-            && config.remove_abandoned.is_none()
-            && !config.test_on_return,
-        limits: AtomicCell::new(Limits::of(config)),
-        texts: TextCache::new(),
-        catalog: Arc::new(Catalog::new(Policy::new(config, dialect))),
-        opener: Opener::new(connector, target, credentials),
-        runtime: Mutex::new(None),
-        alarm: AtomicMoment::new(Moment::NEVER),
-        bell: Notify::new(),
-        closing: watch::Sender::new(false),
-        closed: watch::Sender::new(None),
-        chain,
-        info,
-        sorters,
-        validator,
-    });
-
-    let initial = match pool.open_initial(prove_login).await {
+    let credentials = Credentials::new(&info.config, &target, logins);
+    let context =
+        Arc::new(PoolContext::new(info, Clock::new(profile.virtual_time), chain, sorters));
+    let inner =
+        PoolInner::new(context.clone(), Opener::new(context.clone(), connector, credentials));
+    let initial = match open_initial(&inner, prove_login).await {
         Ok(initial) => initial,
         Err(failure) => {
-            pool.chain.close().await;
-            let has_alternatives = pool.opener.has_alternatives();
-            return Err(Failure::Connect { failure, has_alternatives });
+            context.filters.close().await;
+            return Err(StartError::Connect {
+                failure,
+                has_alternatives: inner.opener.has_alternatives(),
+            });
         }
     };
-    pool.launch(initial);
+    context.scheduler.set_runtime(tokio::runtime::Handle::try_current().ok());
+    for opened in initial {
+        let (mut pool, now) = (inner.lock(), context.clock.now());
+        let slot = pool.reserve_slot();
+        pool.install(slot, opened, now, now);
+    }
+    maintenance::ensure_running(&inner);
 
-    let info = &pool.info;
-    let filters = pool.chain.names().collect::<Vec<_>>().join(",");
+    let info = &context.info;
+    let filters = context.filters.names().collect::<Vec<_>>().join(",");
     tracing::info!(pool = info.name, %id, %site, %db_type, server = %info.target, filters, "pool started");
     for note in &info.target.notes {
         tracing::info!(pool = info.name, "url: {note}");
     }
-    Ok(pool)
+    Ok(inner)
 }
 
-impl Shared {
-    /// The first connect must succeed. After that a server that is short of room does not keep the
-    /// program from starting.
-    async fn open_initial(
-        self: &Arc<Self>,
-        prove_login: bool,
-    ) -> Result<Vec<Opened>, ConnectError> {
-        let config = &self.info.config;
-        if config.initial_size == 0 && !prove_login {
-            return Ok(Vec::new());
-        }
-        let first = self.open().await?;
-        // A validation that can never pass is a mistake in the settings, best heard of now.
-        if config.validation_query.is_some() {
-            self.validate(&*first.session).await.map_err(|error| match error.kind() {
+/// The first connect must succeed. A later one may fail, so that a server that is short of room does
+/// not keep the program from starting.
+async fn open_initial(inner: &PoolInner, prove_login: bool) -> Result<Vec<Opened>, ConnectError> {
+    let PoolInfo { name, config, .. } = &inner.context.info;
+    if config.initial_size == 0 && !prove_login {
+        return Ok(Vec::new());
+    }
+    let first = inner.open(true).await?;
+    // A validation query that can never pass is a mistake in the settings, so it is tried now.
+    if config.validation_query.is_some() {
+        validate_session(&inner.context, &*first.session).await.map_err(|error| {
+            match error.kind() {
                 ErrorKind::ConnectionLost => {
                     ConnectError::Unavailable(error.context(ErrorKind::Connect, "validation_query"))
                 }
                 _ => ConnectError::Rejected(error.context(ErrorKind::Config, "validation_query")),
-            })?;
-        }
-        let mut opened = vec![first];
-        let mut others = stream::iter(1..config.initial_size)
-            .map(|_| self.open())
-            .buffer_unordered(PARALLEL_CONNECTS);
-        while let Some(result) = others.next().await {
-            match result {
-                Ok(next) => opened.push(next),
-                Err(failure) => {
-                    let error = failure.error().redacted();
-                    tracing::warn!(
-                        pool = self.info.name,
-                        opened = opened.len(),
-                        error,
-                        "cannot reach initial_size"
-                    );
-                    break;
-                }
+            }
+        })?;
+    }
+    let mut opened = vec![first];
+    let mut others = stream::iter(1..config.initial_size)
+        .map(|_| inner.open(true))
+        .buffer_unordered(PARALLEL_CONNECTS);
+    while let Some(result) = others.next().await {
+        match result {
+            Ok(next) => opened.push(next),
+            Err(failure) => {
+                let error = failure.error().redacted();
+                tracing::warn!(
+                    pool = name,
+                    opened = opened.len(),
+                    error,
+                    "cannot reach initial_size"
+                );
+                break;
             }
         }
-        Ok(opened)
     }
-
-    fn launch(self: &Arc<Self>, initial: Vec<Opened>) {
-        *self.runtime.lock() = tokio::runtime::Handle::try_current().ok();
-        let now = self.clock.now();
-        let mut desk = self.desk();
-        desk.outage.has_alternatives = self.opener.has_alternatives();
-        for opened in initial {
-            let slot = desk.reserve_slot();
-            desk.install(slot, opened, now, now);
-        }
-        drop(desk);
-        self.ensure_upkeep();
-        self.ensure_hosts_are_tended();
-    }
+    Ok(opened)
 }

@@ -14,12 +14,10 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::session::ConnectError;
+use super::{Backoff, ConnectError};
 use crate::target::{Host, Secret, Target};
 use crate::{Config, Error, ErrorKind, Result};
 
-/// Servers lock accounts and block hosts that keep failing to log in.
-pub(crate) const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
 /// A provider that mints a token for each call would otherwise never be held to the pause.
 const MOST_CHANGES_TRIED_AT_ONCE: u32 = 5;
 /// The server and the source never change at the same instant, and either may be first. This
@@ -178,7 +176,8 @@ impl Credentials {
             && (refusal.login == *login || refusal.changes >= MOST_CHANGES_TRIED_AT_ONCE)
         {
             refusal.retries.retain(|_, retry| retry.strong_count() > 0);
-            if refusal.at.elapsed() < PAUSE_AFTER_REFUSAL || refusal.retries.contains_key(&address)
+            if refusal.at.elapsed() < Backoff::AFTER_REJECTION
+                || refusal.retries.contains_key(&address)
             {
                 return Err(refusal.error.clone());
             }

@@ -75,4 +75,11 @@ impl ConnectError {
         let (Self::Rejected(error) | Self::Unavailable(error)) = self;
         error
     }
+
+    pub(crate) fn map(self, change: impl FnOnce(Error) -> Error) -> Self {
+        match self {
+            Self::Rejected(error) => Self::Rejected(change(error)),
+            Self::Unavailable(error) => Self::Unavailable(change(error)),
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! The traits that a driver implements. They are public as [`crate::driver`].
 
+mod backoff;
 pub(crate) mod credentials;
 mod driver;
 mod endpoint;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use self::backoff::Backoff;
 pub use self::driver::{ConnectError, Connector, Driver, Profile};
 pub use self::endpoint::Endpoint;
 use crate::definition::{Definition, Name};

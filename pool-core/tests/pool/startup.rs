@@ -128,9 +128,8 @@ async fn ids_never_collide_across_pools() {
     struct Ids(Mutex<Vec<(&'static str, u64)>>);
 
     impl Filter for Ids {
-        fn after_statement(&self, statement: &mut Statement<'_>, outcome: &Outcome<'_>) {
-            let ids = [("statement", statement.id().get()), ("result", outcome.id.get())];
-            self.0.lock().extend(ids);
+        fn after_statement(&self, statement: &mut Statement<'_>, _: &Outcome<'_>) {
+            self.0.lock().push(("statement", statement.id().get()));
         }
 
         fn on_transaction(&self, event: &TransactionEvent) {

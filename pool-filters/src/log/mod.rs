@@ -132,7 +132,6 @@ impl Filter for Log {
                 target: "pool::result",
                 pool = self.pool(),
                 statement = statement.id().get(),
-                result = outcome.id.get(),
                 rows_read = outcome.rows_read,
                 rows_changed = outcome.rows_changed,
                 server_time = ?outcome.server_time,

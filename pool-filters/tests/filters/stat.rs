@@ -56,9 +56,13 @@ async fn servers_count(db: &TestDb, verb: &str) -> (u64, u64) {
             "SELECT sum(count_star), sum(sum_rows_sent + sum_rows_affected) \
              FROM performance_schema.events_statements_summary_by_thread_by_event_name \
              JOIN performance_schema.threads USING (thread_id) \
-             WHERE processlist_user = '{}' AND event_name = 'statement/sql/{}'",
+             WHERE processlist_user = '{}' AND event_name = 'statement/{}'",
             db.user(),
-            verb.to_lowercase()
+            // Only the workload's SELECT is prepared, which tells it from the pool's look-ups.
+            match verb {
+                "SELECT" => "com/Execute".to_owned(),
+                _ => format!("sql/{}", verb.to_lowercase()),
+            }
         ),
     };
     let row = db.rows(&sql).await.remove(0);
@@ -85,12 +89,8 @@ async fn counts_equal_the_servers_own_on_a_concurrent_workload(flavor: Flavor) {
         tokio::spawn(async move {
             for id in (1..=25).map(|step| worker * 100 + step) {
                 let mut connection = pool.get().await.unwrap();
-                // MySQL and MariaDB do not count prepared statements by their verb.
                 let select = "SELECT name FROM items WHERE id <= ?";
-                match flavor {
-                    Flavor::Postgres => drop(connection.rows(select, &[id % 4]).await.unwrap()),
-                    _ => connection.run(&select.replace('?', "2")).await.unwrap(),
-                }
+                connection.rows(select, &[id % 4]).await.unwrap();
                 let mut transaction = connection.transaction().await.unwrap();
                 transaction.run(&format!("INSERT INTO items VALUES ({id}, '{id}')")).await.unwrap();
                 let update = format!("UPDATE items SET name = 'n{id}' WHERE id = {id}");

@@ -1,18 +1,17 @@
 //! `LISTEN`, on a connection of its own that a task keeps alive.
 
 mod inbox;
-mod keeper;
+mod task;
 
 use std::fmt;
 use std::sync::Arc;
 
-use pool_core::driver::Dedicated;
 use pool_core::{Error, ErrorKind, Result};
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::Notification;
 
 use self::inbox::Inbox;
-use self::keeper::{Change, Keeper, Request};
+use self::task::{Change, ListenerTask, Request};
 use crate::Pool;
 
 /// The server would cut a longer name short, and notify under that.
@@ -71,9 +70,9 @@ impl Pool {
     /// Opens a connection for `LISTEN` with this pool's URL, credentials and `init_sql`. It does not
     /// count against `max_active`, and ends when the pool is closed.
     pub async fn listener(&self) -> Result<Listener> {
-        let pool = Dedicated::of(self).await?;
+        let pool = self.driver_pool().clone();
         let inbox = Arc::new(Inbox::default());
-        let requests = Keeper::start(pool, inbox.clone()).await?;
+        let requests = ListenerTask::start(pool, inbox.clone()).await?;
         Ok(Listener { requests, inbox })
     }
 }

@@ -121,7 +121,7 @@ impl Detour {
             return instead(Attempt::Ready);
         }
         let max_wait = shape.and_then(|_| wait_left());
-        let lease = Lease::borrow(pool, self.site, max_wait, Lease::for_one_call).await?;
+        let lease = pool.borrow(self.site, max_wait, Lease::for_one_call).await?;
 
         // Another read's trial may have settled the matter while this one waited.
         if let Pass::Trial = pass

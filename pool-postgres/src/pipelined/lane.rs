@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use pool_core::ErrorKind::{QueryTimeout, ReadTimeout, ResultTooLarge};
-use pool_core::driver::{Lease, Session};
+use pool_core::driver::{DriverPool, Lease, Session};
 use pool_core::sql::{Dialect, quote_literal};
-use pool_core::{ErrorKind, Pool, Result};
+use pool_core::{ErrorKind, Result};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
@@ -81,7 +81,7 @@ struct Period {
 }
 
 pub(super) struct Driver {
-    pool: Pool,
+    pool: DriverPool,
     site: Site,
     lease: Arc<Lease>,
     jobs: mpsc::UnboundedReceiver<Job>,
@@ -100,7 +100,7 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) async fn start(pool: Pool, lease: Lease, site: Site) -> Result<Self> {
+    pub(super) async fn start(pool: DriverPool, lease: Lease, site: Site) -> Result<Self> {
         let (lane, jobs) = Lane::new(Arc::new(lease));
         let began = Instant::now();
         let mut driver = Self {

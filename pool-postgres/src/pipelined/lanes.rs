@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{Mutex, RwLock};
-use pool_core::driver::{Lease, Session};
-use pool_core::{Error, Pool, Result};
+use pool_core::driver::{DriverPool, Lease, Session};
+use pool_core::{Error, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
@@ -51,7 +51,7 @@ impl Lanes {
     }
 
     /// Waits for a lane for at most `max_wait`.
-    pub(super) async fn wait_for_one(pool: &Pool, site: Site) -> Result<Attempt> {
+    pub(super) async fn wait_for_one(pool: &DriverPool, site: Site) -> Result<Attempt> {
         let (lanes, began) = (pool.driver_state::<Self>(), Instant::now());
         let mut timed_out: Option<(Error, Instant)> = None;
         loop {
@@ -83,7 +83,7 @@ impl Lanes {
     }
 
     /// Starts to open a lane, unless that is under way. It queues like any borrower.
-    pub(super) fn open_one(pool: &Pool, site: Site) -> Opening {
+    pub(super) fn open_one(pool: &DriverPool, site: Site) -> Opening {
         let mut opening = pool.driver_state::<Self>().opening.lock();
         if let Some(under_way) = opening.as_ref().filter(|opening| opening.has_changed().is_ok()) {
             return under_way.clone();
@@ -102,8 +102,8 @@ impl Lanes {
         opening.insert(receiver).clone()
     }
 
-    async fn open(pool: Pool, site: Site) -> Result<Option<Driver>> {
-        let lease = Lease::borrow(&pool, site, None, Lease::for_one_call).await?;
+    async fn open(pool: DriverPool, site: Site) -> Result<Option<Driver>> {
+        let lease = pool.borrow(site, None, Lease::for_one_call).await?;
         if lease.session::<PgSession>().is_shared() {
             pool.driver_state::<Self>().impossible.store(true, Relaxed);
             return Ok(None);

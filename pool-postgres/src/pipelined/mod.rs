@@ -16,6 +16,7 @@ mod shapes;
 
 use std::panic::Location;
 
+use pool_core::driver::DriverPool;
 use pool_core::{Limits, Result};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
@@ -42,12 +43,12 @@ type Site = &'static Location<'static>;
 #[derive(Debug, Clone)]
 pub struct Pipelined {
     /// Without overrides, which would otherwise hold for everyone on a lane that this handle opens.
-    pool: pool_core::Pool,
+    pool: DriverPool,
     limits: Option<Limits>,
 }
 
 impl Pipelined {
-    pub(crate) fn new(pool: &pool_core::Pool) -> Self {
+    pub(crate) fn new(pool: &DriverPool) -> Self {
         let (pool, limits) = pool.unlimited();
         Self { pool, limits }
     }

@@ -216,3 +216,28 @@ impl Session for PgSession {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use pool_testkit::{Flavor, TestDb, on_postgres};
+
+    use crate::{Config, Pool};
+
+    async fn a_drain_gives_only_an_error_that_no_caller_has_had(flavor: Flavor) {
+        let db = TestDb::new(flavor).await;
+        let pool = Pool::lazy(Config::new(db.url()).filters("")).unwrap();
+        let session = pool.driver_pool().open_dedicated().await.unwrap();
+        let conflict = "DO $$ BEGIN RAISE serialization_failure; END $$";
+        let cases = [("SELECT 1", None), (conflict, Some("40001")), ("SELECT 1", None)];
+        for (abandoned, expected) in cases {
+            session.query("SELECT 1 / 0").await.unwrap_err();
+            let sql = format!("SELECT pg_sleep(0.2); {abandoned}");
+            assert!(session.query(&sql).now_or_never().is_none());
+            let error = session.drain().await.unwrap();
+            assert_eq!(error.as_ref().and_then(|error| error.sqlstate()), expected);
+        }
+    }
+
+    on_postgres!(a_drain_gives_only_an_error_that_no_caller_has_had);
+}

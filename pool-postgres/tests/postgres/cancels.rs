@@ -3,8 +3,6 @@
 
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use pool_core::driver::Dedicated;
 use pool_postgres::prelude::*;
 use pool_postgres::{Config, ErrorKind, Limits, Pool};
 use pool_testkit::{Flavor, Proxy, TestDb, eventually, on_postgres};
@@ -87,23 +85,7 @@ async fn a_cancel_that_is_always_a_little_late_costs_the_connection(flavor: Flav
     assert_ne!(pool.query_one_scalar::<i32, _>(PROCESS, &[]).await.unwrap(), before);
 }
 
-async fn a_drain_gives_only_an_error_that_no_caller_has_had(flavor: Flavor) {
-    let db = TestDb::new(flavor).await;
-    let pool = Dedicated::of(&*pool_of_one(&db.url()).await).await.unwrap();
-    let session = pool.open().await.unwrap();
-    let conflict = "DO $$ BEGIN RAISE serialization_failure; END $$";
-    for (abandoned, expected) in [("SELECT 1", None), (conflict, Some("40001")), ("SELECT 1", None)]
-    {
-        session.query("SELECT 1 / 0").await.unwrap_err();
-        let sql = format!("SELECT pg_sleep(0.2); {abandoned}");
-        assert!(session.query(&sql).now_or_never().is_none());
-        let error = session.drain().await.unwrap();
-        assert_eq!(error.as_ref().and_then(|error| error.sqlstate()), expected);
-    }
-}
-
 on_postgres!(
-    a_drain_gives_only_an_error_that_no_caller_has_had,
     a_late_cancel_does_not_reach_the_next_borrower,
     a_cancel_that_is_always_a_little_late_costs_the_connection,
 );

@@ -11,6 +11,7 @@ mod proxies;
 mod queries;
 mod reset;
 mod routines;
+mod shared_sessions;
 mod sorting;
 #[cfg(feature = "tls")]
 mod tls;

@@ -2,16 +2,13 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::MutexGuard;
-
 use super::Run;
-use crate::connection::Connection;
 use crate::connection::activity::{Activity, is_commit};
-use crate::connection::lease::misleading;
-use crate::connection::recovery::{Abandoned, Finish};
-use crate::connection::transaction_tracker::{Fate, Observation, has_rollback};
+use crate::connection::lease::not_for_one_call;
+use crate::connection::recovery::{self, Abandoned, Finish};
+use crate::connection::transaction_tracker::{Completion, has_rollback};
+use crate::connection::{CloseMode, schema};
 use crate::filter::{Ending, StatementKind};
-use crate::pool::Goodbye;
 use crate::sorter::Verdict;
 use crate::sql::{Control, Dialect, Kind};
 use crate::{CloseReason, Error, ErrorKind, Result, SessionReset};
@@ -23,7 +20,7 @@ const UNKNOWN_OUTCOME: [&str; 3] = ["40003", "08007", "XXA00"];
 impl Run {
     /// Whether the statement is sent to be run, and has got that far.
     fn runs(&self) -> bool {
-        self.facts.kind != StatementKind::Prepare && !self.is_looking_up
+        self.info.kind != StatementKind::Prepare && !self.is_looking_up
     }
 
     /// Whether a change could outlast this run without a later COMMIT.
@@ -42,7 +39,7 @@ impl Run {
         let (effects, analysis) = (self.effects(), self.sql().analysis());
         let in_steps = effects.statements > 1
             || self.progressed
-            || matches!(self.facts.kind, StatementKind::Batch(2..));
+            || matches!(self.info.kind, StatementKind::Batch(2..));
         // A procedure may commit as it goes.
         let is_procedure = effects.may_commit && analysis.effects().is_opaque;
         self.could_commit()
@@ -66,39 +63,41 @@ impl Run {
         error
     }
 
-    /// A filter refused the statement, so nothing was sent.
+    /// Ends a run whose statement is refused with `error`, and has not been sent.
     #[cold]
-    pub(super) fn withdraw(&mut self, error: &Error) {
+    pub fn withdraw(&mut self, error: Error) -> Error {
         self.ended = true;
-        self.tell_filters(Ending::Refused(error), 0);
-        let connection = self.connection();
-        let mut activity = connection.activity.lock();
-        activity.remove(self.facts.id);
-        connection.run_ended(activity);
+        self.tell_filters(Ending::Refused(&error), 0);
+        self.connection.activity.lock().remove(self.info.id);
+        self.release();
+        error
     }
 
     /// Ends a run about which the server has said all it will. `result` is the rows affected, or
     /// the driver's error; what comes back is what the caller gets.
+    ///
+    /// # Errors
+    /// That error, classified. Or the pool's own, if a COMMIT rolled back or the run was rejected.
     pub fn finish(&mut self, result: Result<u64>) -> Result<u64> {
         if std::mem::replace(&mut self.ended, true) {
             return result;
         }
         let now = self.close_stage();
-        let state = self.connection().session.state();
+        let state = self.connection.session.state();
         let effects = *self.sql().effects();
         let runs = self.runs();
         // In an aborted transaction, a text that starts with anything else fails outright.
         let commits = effects.first_control == Some(Control::Commit);
         let mut result = match result {
             Ok(_) if runs && commits && state.rolled_back => {
-                let error = self.connection().activity.lock().transaction.rolled_back();
+                let error = self.connection.activity.lock().transaction.rolled_back();
                 Err(error.with_unknown_outcome(effects.statements > 1))
             }
             Ok(rows) => Ok(rows),
             Err(error) => Err(self.sort(error)),
         };
 
-        let connection = &self.facts.connection;
+        let connection = &self.connection;
         let mut activity = connection.activity.lock();
         let mut event = None;
         if let Some(lost) = activity.lost.clone() {
@@ -118,32 +117,29 @@ impl Run {
             if runs {
                 self.note_effects(&mut activity);
             }
-            let fate = result.as_ref().map_or_else(Fate::Failed, |_| Fate::Succeeded);
-            let seen = Observation {
-                effects: &effects,
-                fate,
-                in_transaction: state.in_transaction,
-                connection: connection.id,
-                now,
-            };
-            let Activity { transaction, ids, .. } = &mut *activity;
-            event = transaction.observe(&seen, ids);
-            if self.one_shot && state.in_transaction && !transaction.scoped && result.is_ok() {
+            let completion =
+                result.as_ref().map_or_else(Completion::Failed, |_| Completion::Succeeded);
+            let transaction = &mut activity.transaction;
+            event = transaction.observe(&effects, completion, state.in_transaction, now);
+            if self.is_one_call && state.in_transaction && !transaction.is_scoped && result.is_ok()
+            {
                 let problem = "left a transaction open, which was rolled back";
-                let error = misleading(&self.facts.sql, problem);
+                let error = not_for_one_call(&self.info.sql, problem);
                 result = Err(error.with_unknown_outcome(self.could_commit_in_part()));
             }
             if !matches!(&result, Err(error) if error.kind() == ErrorKind::Mismatch) {
                 connection.heard_at.set(now);
             }
         }
-        activity.remove(self.facts.id);
+        activity.remove(self.info.id);
         if self.effects().changes_schema || effects.last_control.is_some() || !state.in_transaction
         {
-            connection.settle_schema_change(&mut activity, effects.may_commit);
+            schema::settle_change(connection, &mut activity, effects.may_commit);
         }
-        // A stream that outlived its lease gives the connection back here, so the filters go first.
-        let release = activity.returned || connection.attention.load(Relaxed);
+        // The filters must hear of the end before a stream that outlived its lease returns the connection.
+        let is_awaited = activity.is_lease_dropped
+            || connection.must_stop()
+            || connection.state().is_recovering();
         drop(activity);
 
         // The server's count for a query is of the rows that it gave, whatever its functions wrote.
@@ -157,10 +153,9 @@ impl Run {
             result.as_ref().map_or_else(Ending::Failed, |_| Ending::Completed),
             rows_changed,
         );
-        let connection = self.connection();
-        connection.announce_transaction(event);
-        if release {
-            connection.run_ended(connection.activity.lock());
+        self.connection.announce_transaction(event);
+        if is_awaited {
+            self.release();
         }
         result
     }
@@ -174,8 +169,8 @@ impl Run {
     /// Acts on the sorters' verdict.
     #[cold]
     fn sort(&self, error: Error) -> Error {
-        let connection = self.connection();
-        let verdict = connection.pool.sorters.sort(&error);
+        let connection = &self.connection;
+        let verdict = connection.context.sorters.sort(&error);
         // MySQL can report a killed session as an ordinary interrupted statement, and then close.
         let is_lost =
             error.kind() == ErrorKind::ConnectionLost || connection.session.closed().is_some();
@@ -184,12 +179,12 @@ impl Run {
                 ErrorKind::ConnectionLost => error.clone(),
                 _ => error.clone().context(ErrorKind::ConnectionLost, "the connection is broken"),
             };
-            connection.end(lost, CloseReason::Broken, Goodbye::Abort);
+            connection.end(lost, CloseReason::Broken, CloseMode::Abort);
             return error;
         }
         match verdict {
             Verdict::Retire => connection.retire(CloseReason::Sorted),
-            Verdict::Suspect => connection.pool.desk().suspect(connection),
+            Verdict::Suspect => connection.lender.suspect_demotion(connection),
             Verdict::Keep | Verdict::Broken => {}
         }
         let in_part =
@@ -200,12 +195,12 @@ impl Run {
 
     #[inline]
     fn note_effects(&self, activity: &mut Activity) {
-        if self.facts.kind != StatementKind::Control {
+        if self.info.kind != StatementKind::Control {
             activity.leftovers.add(self.sql(), &self.assessment);
         }
-        let connection = self.connection();
+        let connection = &self.connection;
         let keeps_state = self.effects().outlasts_reset
-            && connection.pool.info.config.session_reset != SessionReset::Never;
+            && connection.config().session_reset != SessionReset::Never;
         // `DEALLOCATE ALL` also drops the statements with which tokio-postgres looks up types.
         if keeps_state || self.effects().drops_prepared {
             connection.retire(CloseReason::Unrecoverable);
@@ -216,20 +211,20 @@ impl Run {
     fn abandon(&mut self) {
         self.close_stage();
         let failure = self.failure.take().or_else(|| {
-            let interruption = self.connection().activity.lock().interruption(self.facts.id);
+            let interruption = self.connection.activity.lock().interruption(self.info.id);
             interruption.map(|error| error.with_unknown_outcome(self.could_commit()))
         });
         self.tell_filters(failure.as_ref().map_or(Ending::Dropped, Ending::Failed), 0);
 
-        let connection = self.connection();
+        let connection = &self.connection;
         let timed_out = failure.as_ref().is_some_and(|error| {
             matches!(error.kind(), ErrorKind::QueryTimeout | ErrorKind::ReadTimeout)
         });
         if timed_out {
-            connection.pool.desk().counters.statement_timeouts += 1;
+            connection.context.statement_timeouts.fetch_add(1, Relaxed);
         }
         let mut activity = connection.activity.lock();
-        let place = activity.remove(self.facts.id);
+        let place = activity.remove(self.info.id);
         if activity.lost.is_some() {
             return;
         }
@@ -242,16 +237,25 @@ impl Run {
             true if !self.effects().read_only => Finish::Always,
             _ => Finish::Never,
         };
-        activity.recovery.abandon(Abandoned {
+        let statement = Abandoned {
             sql: self.sql().clone(),
-            stopped: failure.is_some(),
-            reading: self.stage.reading,
+            was_stopped: failure.is_some(),
+            was_reading: self.stage.is_reading,
             finish,
-            at_head: place == Some(0),
+            was_oldest: place == Some(0),
             deadline: self.stage.deadline,
-        });
-        connection.start_recovery(activity);
-        connection.run_ended(connection.activity.lock());
+        };
+        recovery::abandon(connection, activity, statement);
+        self.release();
+    }
+
+    /// After this run has left the connection's list: lets go on whoever was waiting for that.
+    fn release(&self) {
+        let activity = self.connection.activity.lock();
+        let has_stopped_run = activity.running.iter().any(|running| running.stopped.is_some());
+        self.connection.borrow.has_stopped_run.store(has_stopped_run, Relaxed);
+        self.connection.return_if_done(activity);
+        self.connection.progress.notify_waiters();
     }
 }
 
@@ -261,14 +265,5 @@ impl Drop for Run {
         if !self.ended {
             self.abandon();
         }
-    }
-}
-
-impl Connection {
-    /// Lets whoever waited for a run to leave the list go on.
-    fn run_ended(self: &std::sync::Arc<Self>, activity: MutexGuard<'_, Activity>) {
-        self.attention.store(activity.needs_attention(), Relaxed);
-        self.release_if_done(activity);
-        self.progress.notify_waiters();
     }
 }

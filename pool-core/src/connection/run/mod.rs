@@ -8,40 +8,41 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::activity::{Running, Stage};
-use super::{Call, Connection, Lease};
-use crate::catalog::Assessment;
+use super::{Action, Call, CloseMode, Connection, Lease, Transition, recovery};
 use crate::clock::Moment;
-use crate::filter::{Ending, Facts, FilterSet, Kept, Outcome, Sql, Statement, StatementKind};
+use crate::definition::Assessment;
+use crate::filter::{Ending, FilterSet, Kept, Outcome, Statement, StatementInfo, StatementKind};
 use crate::session::Session;
 use crate::sql::Control;
-use crate::{CloseReason, Error, ErrorKind, Limits, Result, ResultId, StatementId};
+use crate::text_cache::Sql;
+use crate::{CloseReason, Error, ErrorKind, Limits, Result, StatementId};
 
 mod consult;
 mod end;
 
-/// Rows that are already buffered never make a reader wait, so it is made to yield this often.
-const TURN: Duration = Duration::from_millis(10);
+/// A reader of buffered rows never has to wait, and would starve other tasks. So it yields this often.
+const YIELD_EVERY: Duration = Duration::from_millis(10);
 
-/// While rows come faster than the coarse clock ticks, so many go by between two looks at it.
+/// While rows come faster than the coarse clock ticks, it is read only once in this many rows.
 const UNTIMED_ROWS: u8 = 7;
 
-/// After a [`Run::reject`], so many more rows are read in the hope that the result ends by itself.
+/// After a [`Run::reject`], this many more rows are read in the hope that the result ends by itself.
 const ROWS_AFTER_REJECTION: u64 = 1000;
 
 /// A statement under way. A driver waits for the server only through [`poll`](Self::poll) or
 /// [`wait`](Self::wait), reports each [`row`](Self::row), and calls [`finish`](Self::finish) once the
 /// server has said all it will.
 ///
-/// After an error from any other method the driver drops its own operation and then this, which
-/// starts recovery.
+/// The other methods fail if a limit is passed, the statement is cancelled or the connection is taken
+/// back. The driver then drops its own operation and then this, which starts the recovery.
 pub struct Run {
-    facts: Facts,
+    connection: Arc<Connection>,
+    info: StatementInfo,
     assessment: Assessment,
     /// The catalog is being asked, so the statement itself has not been sent.
     is_looking_up: bool,
-    result_id: ResultId,
     limits: Limits,
-    one_shot: bool,
+    is_one_call: bool,
     /// The filters that must hear of the end.
     passed: FilterSet,
     kept: Kept,
@@ -59,7 +60,7 @@ pub struct Run {
 
     /// The waker that the connection's list has for this run.
     registered: Option<Waker>,
-    turn_ends: Moment,
+    yield_at: Moment,
     must_yield: bool,
     rows_until_clock: u8,
     /// The error that the caller has been given, or will be.
@@ -77,43 +78,41 @@ impl Run {
         skipped: FilterSet,
     ) -> Result<Option<Self>> {
         let connection = &lease.connection;
-        let pool = &connection.pool;
-        connection.touched.store(true, Relaxed);
+        let context = &connection.context;
         if let Some(error) = connection.session.closed() {
-            connection.end(error, CloseReason::Broken, crate::pool::Goodbye::Abort);
+            connection.end(error, CloseReason::Broken, CloseMode::Abort);
         }
         let overrides = lease.overrides(call.limits);
         // A bulk load or export is as long as its data, so only limits that were asked for apply.
         let limits = if call.kind == StatementKind::Copy {
             overrides
         } else {
-            overrides.over(pool.limits.load())
+            overrides.over(context.limits.load())
         };
         let runs = call.kind != StatementKind::Prepare;
-        let now = pool.clock.now();
+        let now = context.clock.now();
 
         let mut activity = connection.activity.lock();
         if let Some(lost) = &activity.lost {
             return Err(lost.clone());
         }
-        if activity.recovery.active {
+        if connection.state.apply(Transition::StartStatement) == Action::AwaitRecovery {
             return Ok(None);
         }
         if let Err(error) = activity.transaction.admit(sql.effects()) {
             // As on the server, a COMMIT that fails still ends the transaction.
             if runs
                 && sql.effects().first_control == Some(Control::Commit)
-                && !activity.transaction.scoped
+                && !activity.transaction.is_scoped
             {
-                activity.recovery.roll_back(None);
-                connection.start_recovery(activity);
+                recovery::roll_back(connection, activity, None);
             }
             return Err(error);
         }
         let transaction = activity.transaction.id();
         let (setting, limit) = limits.server_time(transaction.is_some());
-        let stage = Stage { reading: false, setting, limit, deadline: now.after(limit) };
-        let (id, result_id) = (StatementId(activity.ids.draw()), ResultId(activity.ids.draw()));
+        let stage = Stage { is_reading: false, setting, limit, deadline: now.after(limit) };
+        let id = StatementId(activity.statement_ids.draw());
         activity.running.push_back(Running {
             id,
             sql: sql.clone(),
@@ -123,22 +122,16 @@ impl Run {
             waker: None,
         });
         drop(activity);
-        pool.wake_upkeep_by(stage.deadline);
+        context.scheduler.wake_by(stage.deadline);
 
         let most_rows = limits.max_rows.flatten().unwrap_or(u64::MAX);
         let mut run = Self {
-            facts: Facts {
-                connection: connection.clone(),
-                sql: sql.clone(),
-                id,
-                kind: call.kind,
-                transaction,
-            },
+            connection: connection.clone(),
+            info: StatementInfo { sql: sql.clone(), id, kind: call.kind, transaction },
             assessment: Assessment::of_text(*sql.effects()),
             is_looking_up: false,
-            result_id,
             limits,
-            one_shot: lease.one_shot,
+            is_one_call: lease.is_one_call,
             passed: FilterSet::default(),
             kept: Kept::new(),
             stage,
@@ -151,64 +144,53 @@ impl Run {
             cache_hit: None,
             progressed: false,
             registered: None,
-            turn_ends: Moment::NEVER,
+            yield_at: Moment::NEVER,
             must_yield: false,
             rows_until_clock: 0,
             failure: None,
             ended: false,
         };
-        let statement = Statement {
-            facts: &run.facts,
-            parameters: call.parameters,
-            kept: &mut run.kept,
-            filter: 0,
-        };
-        if let Err(error) = pool.chain.before_statement(statement, skipped, &mut run.passed) {
-            run.withdraw(&error);
-            return Err(error);
+        let statement = Statement::new(&**connection, &run.info, call.parameters, &mut run.kept);
+        if let Err(error) = context.filters.before_statement(statement, skipped, &mut run.passed) {
+            return Err(run.withdraw(error));
         }
         Ok(Some(run))
-    }
-
-    #[inline]
-    fn connection(&self) -> &Arc<Connection> {
-        &self.facts.connection
     }
 
     /// The text to send.
     #[inline]
     pub fn sql(&self) -> &Arc<Sql> {
-        &self.facts.sql
+        &self.info.sql
     }
 
     /// The driver's own session; see [`Lease::session`].
     #[inline]
     pub fn session<S: Session>(&self) -> &S {
-        self.connection().session_as()
+        self.connection.session_as()
     }
 
     /// Whether a transaction was open when the run started.
     pub fn in_transaction(&self) -> bool {
-        self.facts.transaction.is_some()
+        self.info.transaction.is_some()
     }
 
-    /// Tells this borrow of the connection from earlier ones. It starts at 1 and only grows.
+    /// See [`Lease::borrow_number`].
     #[inline]
     pub fn borrow_number(&self) -> u64 {
-        self.connection().uses()
+        self.connection.uses()
     }
 
     /// Whether the connection was borrowed for this call alone, so that no later statement of the
     /// same borrow can read what this one leaves.
     #[inline]
     pub fn is_one_call(&self) -> bool {
-        self.one_shot
+        self.is_one_call
     }
 
     /// Whether no earlier statement of this borrow is still under way.
     pub fn is_oldest(&self) -> bool {
-        let activity = self.connection().activity.lock();
-        activity.running.front().is_none_or(|oldest| oldest.id == self.facts.id)
+        let activity = self.connection.activity.lock();
+        activity.running.front().is_none_or(|oldest| oldest.id == self.info.id)
     }
 
     /// Notes whether the statement was found prepared.
@@ -224,8 +206,8 @@ impl Run {
         cx: &mut Context<'_>,
         operation: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T>> {
-        if self.connection().attention.load(Relaxed) {
-            let interruption = self.connection().activity.lock().interruption(self.facts.id);
+        if self.connection.must_stop() {
+            let interruption = self.connection.activity.lock().interruption(self.info.id);
             if let Some(error) = interruption {
                 return Poll::Ready(Err(self.give_up(error)));
             }
@@ -236,7 +218,7 @@ impl Run {
             return Poll::Pending;
         }
         let polled = operation(cx);
-        self.connection().awaiting_server.store(polled.is_pending(), Relaxed);
+        self.connection.borrow.awaits_server.store(polled.is_pending(), Relaxed);
         match polled {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
             Poll::Pending => {
@@ -245,17 +227,17 @@ impl Run {
         }
     }
 
-    /// Leaves `waker` where a stop finds it, unless a stop has come first.
+    /// Leaves `waker` where the watchdog finds it. Gives the error if the run has been stopped already.
     fn register(&mut self, waker: &Waker) -> Option<Error> {
         if self.registered.as_ref().is_some_and(|registered| registered.will_wake(waker)) {
             return None;
         }
         self.registered = Some(waker.clone());
-        let mut activity = self.facts.connection.activity.lock();
-        if let Some(running) = activity.find(self.facts.id) {
+        let mut activity = self.connection.activity.lock();
+        if let Some(running) = activity.find(self.info.id) {
             running.waker = Some(waker.clone());
         }
-        let interruption = activity.interruption(self.facts.id);
+        let interruption = activity.interruption(self.info.id);
         drop(activity);
         interruption.map(|error| self.give_up(error))
     }
@@ -273,7 +255,7 @@ impl Run {
         if self.rows > self.most_rows {
             return Err(self.too_many_rows());
         }
-        if !self.stage.reading {
+        if !self.stage.is_reading {
             self.enter_stage(true);
             return Ok(());
         }
@@ -284,19 +266,20 @@ impl Run {
         self.check_clock()
     }
 
-    /// Upkeep checks the deadline too, but a slow mapping closure may keep it from running.
+    /// The watchdog checks the deadline too, but a slow mapping closure may keep its task from running.
     fn check_clock(&mut self) -> Result<()> {
-        let before = self.connection().used_at.get();
-        let now = self.touch();
+        let before = self.connection.used_at();
+        self.keep_alive();
+        let now = self.connection.used_at();
         // `remove_abandoned` must hear of every row, however suddenly the reader slows down.
-        if now == before && self.connection().pool.info.config.remove_abandoned.is_none() {
+        if now == before && self.connection.config().remove_abandoned.is_none() {
             self.rows_until_clock = UNTIMED_ROWS;
         }
         if now >= self.stage.deadline {
             return Err(self.give_up(self.stage.timed_out(self.sql())));
         }
-        if now >= self.turn_ends {
-            self.turn_ends = now + TURN;
+        if now >= self.yield_at {
+            self.yield_at = now + YIELD_EVERY;
             self.must_yield = true;
         }
         Ok(())
@@ -305,14 +288,7 @@ impl Run {
     /// Notes that the borrower is at work, as when it sends data, and so has not leaked.
     #[inline]
     pub fn keep_alive(&self) {
-        self.touch();
-    }
-
-    #[inline]
-    fn touch(&self) -> Moment {
-        let now = self.connection().pool.clock.coarse();
-        self.connection().used_at.set(now);
-        now
+        self.connection.borrow.used_at.set(self.connection.context.clock.coarse());
     }
 
     #[cold]
@@ -358,7 +334,7 @@ impl Run {
     /// One result of several has ended, and the server is at work on the next. Each of the two time
     /// limits goes on from where it stood.
     pub fn next_result(&mut self) {
-        if self.stage.reading {
+        if self.stage.is_reading {
             self.enter_stage(false);
         }
     }
@@ -370,47 +346,51 @@ impl Run {
         self.open_stage(false, now, Duration::ZERO);
     }
 
-    fn enter_stage(&mut self, reading: bool) {
+    fn enter_stage(&mut self, is_reading: bool) {
         let now = self.close_stage();
-        self.open_stage(reading, now, if reading { self.reading_time } else { self.server_time });
+        self.open_stage(
+            is_reading,
+            now,
+            if is_reading { self.reading_time } else { self.server_time },
+        );
     }
 
     #[inline]
     fn close_stage(&mut self) -> Moment {
-        let now = self.connection().pool.clock.now();
+        let now = self.connection.context.clock.now();
         let spent = now - std::mem::replace(&mut self.stage_began, now);
-        *(if self.stage.reading { &mut self.reading_time } else { &mut self.server_time }) += spent;
-        self.connection().used_at.set(now);
+        *(if self.stage.is_reading { &mut self.reading_time } else { &mut self.server_time }) +=
+            spent;
+        self.connection.borrow.used_at.set(now);
         now
     }
 
-    fn open_stage(&mut self, reading: bool, now: Moment, spent: Duration) {
-        let (setting, limit) = match reading {
+    fn open_stage(&mut self, is_reading: bool, now: Moment, spent: Duration) {
+        let (setting, limit) = match is_reading {
             true => ("read_timeout", self.limits.read_timeout.flatten()),
             false => self.limits.server_time(self.in_transaction()),
         };
         let deadline = now.after(limit.map(|limit| limit.saturating_sub(spent)));
-        self.stage = Stage { reading, setting, limit, deadline };
-        self.turn_ends = now + TURN;
-        let connection = &self.facts.connection;
+        self.stage = Stage { is_reading, setting, limit, deadline };
+        self.yield_at = now + YIELD_EVERY;
+        let connection = &self.connection;
         if let Some(running) = connection
             .activity
             .lock()
-            .find(self.facts.id)
+            .find(self.info.id)
             .filter(|running| running.stopped.is_none())
         {
             running.stage = self.stage;
         }
-        connection.pool.wake_upkeep_by(deadline);
+        connection.context.scheduler.wake_by(deadline);
     }
 
     fn tell_filters(&mut self, ending: Ending<'_>, rows_changed: u64) {
-        let chain = &self.facts.connection.pool.chain;
-        if chain.is_empty() {
+        let filters = &self.connection.context.filters;
+        if filters.is_empty() {
             return;
         }
         let outcome = Outcome {
-            id: self.result_id,
             ending,
             rows_read: self.rows,
             rows_changed,
@@ -418,9 +398,8 @@ impl Run {
             reading_time: self.reading_time,
             cache_hit: self.cache_hit,
         };
-        let statement =
-            Statement { facts: &self.facts, parameters: None, kept: &mut self.kept, filter: 0 };
-        chain.after_statement(statement, &outcome, self.passed);
+        let statement = Statement::new(&*self.connection, &self.info, None, &mut self.kept);
+        filters.after_statement(statement, &outcome, self.passed);
     }
 }
 
@@ -446,7 +425,7 @@ impl<F: Future> Future for Wait<'_, F> {
 impl fmt::Debug for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Run")
-            .field("id", &self.facts.id)
+            .field("id", &self.info.id)
             .field("sql", self.sql())
             .finish_non_exhaustive()
     }

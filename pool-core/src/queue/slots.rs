@@ -1,11 +1,11 @@
-//! The cells in which idle items rest.
+//! The cells in which idle items are kept.
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 
-use super::sync::{AtomicBool, AtomicCell};
+use crate::sync::{AtomicBool, AtomicCell};
 
 pub(super) struct Slot<T> {
     /// Whoever swaps an item out owns it. Lock-free for pointer-sized items.

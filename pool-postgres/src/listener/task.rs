@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pool_core::driver::{ConnectError, Dedicated, Session};
+use pool_core::driver::{Backoff, ConnectError, DriverPool, Session};
 use pool_core::sql::{Dialect, quote_identifier};
 use pool_core::{Error, Result};
 use tokio::sync::{mpsc, oneshot};
@@ -19,9 +19,6 @@ use crate::session::PgSession;
 
 /// A listener sends nothing by itself, so only a ping finds that the network has gone silent.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-const PAUSE_AFTER_REJECTION: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 pub(super) enum Change {
@@ -42,18 +39,18 @@ pub(super) struct Request {
     pub(super) reply: oneshot::Sender<Result<()>>,
 }
 
-pub(super) struct Keeper {
-    pool: Dedicated,
+pub(super) struct ListenerTask {
+    pool: DriverPool,
     inbox: Arc<Inbox>,
 }
 
 /// The channels that the user wants, and the requests that change them.
-struct Wishes {
+struct Subscriptions {
     channels: BTreeSet<String>,
     requests: mpsc::Receiver<Request>,
 }
 
-impl Wishes {
+impl Subscriptions {
     fn settle(&mut self, request: Request, outcome: Result<()>) {
         match request.change {
             _ if outcome.is_err() => {}
@@ -77,18 +74,21 @@ async fn within<T>(
     })
 }
 
-impl Keeper {
+impl ListenerTask {
     /// Connects, and leaves the rest to a task that ends when the sender is dropped.
-    pub(super) async fn start(pool: Dedicated, inbox: Arc<Inbox>) -> Result<mpsc::Sender<Request>> {
-        let keeper = Self { pool, inbox };
-        let session = keeper.open().await.map_err(|failure| failure.error().clone())?;
+    pub(super) async fn start(
+        pool: DriverPool,
+        inbox: Arc<Inbox>,
+    ) -> Result<mpsc::Sender<Request>> {
+        let task = Self { pool, inbox };
+        let session = task.open().await.map_err(|failure| failure.error().clone())?;
         let (sender, requests) = mpsc::channel(1);
-        tokio::spawn(keeper.run(session, Wishes { channels: BTreeSet::new(), requests }));
+        tokio::spawn(task.run(session, Subscriptions { channels: BTreeSet::new(), requests }));
         Ok(sender)
     }
 
     async fn open(&self) -> Result<Arc<PgSession>, ConnectError> {
-        let session: Box<dyn Any + Send + Sync> = self.pool.open().await?;
+        let session: Box<dyn Any + Send + Sync> = self.pool.open_dedicated().await?;
         let session = session.downcast::<PgSession>().expect("this driver's pool opened it");
         if session.is_shared() {
             return Err(ConnectError::Rejected(Error::refused(
@@ -100,16 +100,16 @@ impl Keeper {
         Ok(session.into())
     }
 
-    async fn run(self, mut session: Arc<PgSession>, mut wishes: Wishes) {
-        let limit = self.pool.info().config.cleanup_timeout.unwrap_or(Duration::MAX);
+    async fn run(self, mut session: Arc<PgSession>, mut subscriptions: Subscriptions) {
+        let limit = self.pool.config().cleanup_timeout.unwrap_or(Duration::MAX);
         let keep = async {
-            while let Some(error) = self.watch(&session, &mut wishes).await {
+            while let Some(error) = self.watch(&session, &mut subscriptions).await {
                 self.inbox.put(ListenerEvent::Lost(error.clone()));
                 session.abort();
                 // A backend that lives on unread would hold up the server's queue of notifications.
                 let old = session.clone();
                 tokio::spawn(timeout(limit, async move { old.terminate(true).await }));
-                let Some(new) = self.reconnect(&mut wishes, error).await else { return };
+                let Some(new) = self.reconnect(&mut subscriptions, error).await else { return };
                 session = new;
                 self.inbox.put(ListenerEvent::Missed);
             }
@@ -118,27 +118,27 @@ impl Keeper {
             () = keep => {}
             _ = self.pool.closing() => {}
         }
-        drop(wishes);
+        drop(subscriptions);
         let _aborted_if_late = timeout(limit, session.close()).await;
     }
 
     async fn query(&self, session: &PgSession, sql: &str) -> Result<()> {
-        let limit = ("query_timeout", self.pool.info().config.query_timeout);
+        let limit = ("query_timeout", self.pool.config().query_timeout);
         within(session, limit, session.query(sql)).await.map(drop)
     }
 
     /// Serves requests until the session is lost, or the listener is dropped (`None`).
-    async fn watch(&self, session: &PgSession, wishes: &mut Wishes) -> Option<Error> {
-        let config = &self.pool.info().config;
+    async fn watch(&self, session: &PgSession, subscriptions: &mut Subscriptions) -> Option<Error> {
+        let config = self.pool.config();
         let interval = config.keep_alive_interval.unwrap_or(PING_INTERVAL).min(PING_INTERVAL);
         loop {
             tokio::select! {
                 biased;
                 error = session.wire.until_closed() => return Some(error),
-                request = wishes.requests.recv() => {
+                request = subscriptions.requests.recv() => {
                     let request = request?;
                     let outcome = self.query(session, &request.change.sql(&request.channel)).await;
-                    wishes.settle(request, outcome);
+                    subscriptions.settle(request, outcome);
                 }
                 () = sleep(interval) => {
                     let limit = ("validation_timeout", config.validation_timeout);
@@ -151,8 +151,13 @@ impl Keeper {
     }
 
     /// Tries until a session listens on all channels, or the listener is dropped (`None`).
-    async fn reconnect(&self, wishes: &mut Wishes, mut cause: Error) -> Option<Arc<PgSession>> {
-        let mut pause = FIRST_PAUSE;
+    async fn reconnect(
+        &self,
+        subscriptions: &mut Subscriptions,
+        mut cause: Error,
+    ) -> Option<Arc<PgSession>> {
+        let mut backoff = Backoff::default();
+        let mut pause = backoff.next_pause();
         loop {
             let mut attempt = pin!(async move {
                 sleep(pause).await;
@@ -161,16 +166,16 @@ impl Keeper {
             let opened = loop {
                 tokio::select! {
                     opened = &mut attempt => break opened,
-                    request = wishes.requests.recv() => match request? {
-                        request @ Request { change: Change::Unlisten, .. } => wishes.settle(request, Ok(())),
-                        request => wishes.settle(request, Err(cause.clone())),
+                    request = subscriptions.requests.recv() => match request? {
+                        request @ Request { change: Change::Unlisten, .. } => subscriptions.settle(request, Ok(())),
+                        request => subscriptions.settle(request, Err(cause.clone())),
                     }
                 }
             };
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            pause = backoff.next_pause();
             cause = match opened {
                 Ok(session) => {
-                    let sql = wishes.channels.iter().map(|name| Change::Listen.sql(name));
+                    let sql = subscriptions.channels.iter().map(|name| Change::Listen.sql(name));
                     match self.query(&session, &sql.collect::<String>()).await {
                         Ok(()) => return Some(session),
                         Err(error) => error,
@@ -178,7 +183,7 @@ impl Keeper {
                 }
                 Err(ConnectError::Unavailable(error)) => error,
                 Err(ConnectError::Rejected(error)) => {
-                    pause = PAUSE_AFTER_REJECTION;
+                    pause = Backoff::AFTER_REJECTION;
                     // It will hardly pass by itself, so the user must hear of it.
                     self.inbox.put(ListenerEvent::Lost(error.clone()));
                     error

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use crossbeam_utils::CachePadded;
 
 use super::Ticket;
-use super::sync::{AtomicCell, AtomicU64};
+use crate::sync::{AtomicCell, AtomicU64};
 
-/// No ticket gets this far.
+/// Marks an empty mailbox. No ticket gets this high.
 const NOBODY: u64 = u64::MAX;
 /// An item seldom lies here for longer than its waiter takes to wake, so a few are enough.
 const COUNT: usize = if cfg!(pool_loom) { 1 } else { 32 };

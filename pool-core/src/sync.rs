@@ -1,20 +1,20 @@
-//! The shelf's primitives, which loom replaces under `--cfg pool_loom`.
+//! The primitives of the hand-over between borrowers. Loom replaces them under `--cfg pool_loom`.
 
 #[cfg(not(pool_loom))]
-pub(super) use {
+pub(crate) use {
     crossbeam_utils::atomic::AtomicCell,
     parking_lot::{Mutex, MutexGuard},
-    std::sync::atomic::{AtomicBool, AtomicU64},
+    std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64},
 };
 
 #[cfg(pool_loom)]
-pub(super) use self::modelled::{AtomicBool, AtomicCell, AtomicU64, Mutex, MutexGuard};
+pub(crate) use self::modelled::{AtomicBool, AtomicCell, AtomicU8, AtomicU64, Mutex, MutexGuard};
 
 #[cfg(pool_loom)]
 mod modelled {
     pub(crate) use loom::sync::MutexGuard;
     use loom::sync::atomic::Ordering::AcqRel;
-    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64};
+    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 
@@ -28,8 +28,8 @@ mod modelled {
         }
     }
 
-    /// Loom sees what crossbeam does, one acquire-release swap. It switches threads only there, so
-    /// the value changes in the same step.
+    /// Crossbeam's cell does one acquire-release swap, so that is what loom is shown. Loom switches
+    /// threads only at its own operations, so the value changes in the same step.
     pub(crate) struct AtomicCell<T>(AtomicBool, std::sync::Mutex<T>);
 
     impl<T> AtomicCell<T> {

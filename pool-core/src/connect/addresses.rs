@@ -5,15 +5,15 @@ use std::net::SocketAddr;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use super::HEAD_START;
+use super::hosts::HEAD_START;
+use super::{HostError, join_errors, unavailable};
 use crate::clock::within;
-use crate::pool::open::{Miss, join_errors, unavailable};
 use crate::session::ConnectError;
 use crate::target::Host;
 use crate::{Error, ErrorKind};
 
 /// A Unix socket has the one address `None`.
-pub(in crate::pool) async fn resolve(host: &Host) -> Result<Vec<Option<SocketAddr>>, ConnectError> {
+pub(super) async fn resolve(host: &Host) -> Result<Vec<Option<SocketAddr>>, ConnectError> {
     match host {
         Host::Unix(_) | Host::Other(_) => Ok(vec![None]),
         Host::Tcp { address: Some(address), port, .. } => {
@@ -31,10 +31,10 @@ pub(in crate::pool) async fn resolve(host: &Host) -> Result<Vec<Option<SocketAdd
 }
 
 /// Tries the addresses in turn, each with a head start on the next, until a server answers.
-pub(in crate::pool) async fn race<T, F: Future<Output = Result<T, Miss>>>(
+pub(super) async fn race<T, F: Future<Output = Result<T, HostError>>>(
     addresses: Vec<Option<SocketAddr>>,
     mut attempt: impl FnMut(Option<SocketAddr>) -> F,
-) -> Result<T, Miss> {
+) -> Result<T, HostError> {
     let (mut untried, mut running) = (addresses.into_iter(), FuturesUnordered::new());
     let mut failures = Vec::new();
     loop {
@@ -43,7 +43,7 @@ pub(in crate::pool) async fn race<T, F: Future<Output = Result<T, Miss>>>(
         }
         match within((untried.len() > 0).then_some(HEAD_START), running.next()).await {
             None => {}
-            Some(Some((address, Err(Miss::Failed(ConnectError::Unavailable(error)))))) => {
+            Some(Some((address, Err(HostError::Failed(ConnectError::Unavailable(error)))))) => {
                 failures.push((address, error));
             }
             // As in libpq, a refusal or a wrong role speaks for the whole name.
@@ -98,7 +98,7 @@ mod tests {
             attempts += 1;
             async { Err::<(), _>(ConnectError::Rejected(Error::config("refused")).into()) }
         });
-        assert!(matches!(result.await, Err(Miss::Failed(ConnectError::Rejected(_)))));
+        assert!(matches!(result.await, Err(HostError::Failed(ConnectError::Rejected(_)))));
         assert_eq!(attempts, 1);
     }
 
@@ -107,7 +107,7 @@ mod tests {
         let result = race(addresses(), |address| async move {
             Err::<(), _>(unavailable(format!("cause {}", address.unwrap().port())).into())
         });
-        let Err(Miss::Failed(failure)) = result.await else { panic!("it must fail") };
+        let Err(HostError::Failed(failure)) = result.await else { panic!("it must fail") };
         assert_eq!(
             failure.error().to_string(),
             "127.0.0.1: cause 1; also: 127.0.0.2: cause 2; also: 127.0.0.3: cause 3"
