@@ -146,12 +146,12 @@ async fn ids_never_collide_across_pools() {
         for connection in borrow_many(&pool, 2).await {
             ids.0.lock().push(("connection", connection.id().get()));
             // Enough to use up a connection's first block of ids.
-            for _ in 0..1000 {
+            for _ in 0..2100 {
                 connection.transaction().await.unwrap().commit().await.unwrap();
             }
         }
     }
-    assert_eq!(ids.0.lock().iter().collect::<HashSet<_>>().len(), 2 * (1 + 2 * (1 + 5000)));
+    assert_eq!(ids.0.lock().iter().collect::<HashSet<_>>().len(), 2 * (1 + 2 * (1 + 3 * 2100)));
 }
 
 #[tokio::test(start_paused = true)]
