@@ -12,6 +12,7 @@ use parking_lot::MappedMutexGuard;
 use pool_core::catalog::Assessment;
 use pool_core::driver::{Lease, Run, Session, StatementCache};
 use pool_core::filter::Sql;
+use pool_core::sql::Command;
 use pool_core::{Error, ErrorKind, Result};
 use tokio_postgres::types::{BorrowToSql, Type};
 use tokio_postgres::{RowStream, Statement};
@@ -237,8 +238,12 @@ impl PgSession {
         preparing.1 = None;
         let statement = result?;
         let mut prepared = self.prepared.lock();
+        // Their columns are those of whichever cursor or statement has the name at the time.
+        let columns_can_change =
+            matches!(sql.analysis().command(), Command::Fetch | Command::Execute);
         // Behind PgBouncer only the description is kept, and the text is parsed for each run.
-        let is_reusable = !assessment.effects.depends_on_clock || self.is_shared();
+        let is_reusable =
+            !columns_can_change && (!assessment.effects.depends_on_clock || self.is_shared());
         if is_reusable && prepared.epoch == epoch {
             drop(prepared.current().insert(sql, types, statement.clone()));
             if let Some(mut pool_wide) =

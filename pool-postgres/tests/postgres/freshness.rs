@@ -156,6 +156,16 @@ async fn an_object_that_a_literal_names_is_the_present_one(flavor: Flavor) {
     assert_eq!(text(&pool.get().await.unwrap(), SCHEMA).await, user);
 }
 
+async fn fetch_and_execute_give_the_present_columns(flavor: Flavor) {
+    let (_db, pool) = setup(flavor).await;
+    for (definition, sql) in [("DECLARE c CURSOR FOR", "FETCH c"), ("PREPARE p AS", "EXECUTE p")] {
+        for (query, columns) in [("SELECT 1", 1), ("SELECT 'a', 'b'", 2)] {
+            let conn = borrow_after(&pool, &["BEGIN", &format!("{definition} {query}")]).await;
+            assert_eq!(conn.query_one(sql, &[]).await.unwrap().len(), columns, "{sql}");
+        }
+    }
+}
+
 async fn statements_run_in_the_order_of_their_first_polls(flavor: Flavor) {
     const COUNT: &str = "SELECT count(*) FROM items";
     let (_db, pool) = setup(flavor).await;
@@ -296,6 +306,7 @@ on_postgres!(
     a_table_that_shadows_another_is_the_one_written,
     every_time_zone_may_stand_beside_a_moment,
     an_object_that_a_literal_names_is_the_present_one,
+    fetch_and_execute_give_the_present_columns,
     statements_run_in_the_order_of_their_first_polls,
     types_follow_the_pools_own_ddl,
     another_programs_change_is_noticed_within_five_seconds,
