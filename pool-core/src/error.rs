@@ -76,6 +76,7 @@ impl ErrorKind {
 
 /// The parts of a server's error report that all drivers have.
 #[derive(Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ServerError {
     /// The five-character SQLSTATE.
     pub sqlstate: Option<String>,
@@ -85,6 +86,13 @@ pub struct ServerError {
     pub severity: Option<String>,
     /// The server's text. It may echo literals and parameter values.
     pub message: String,
+}
+
+impl ServerError {
+    /// A report with a SQLSTATE, if the server gave one. Set the other fields afterwards.
+    pub fn new(sqlstate: Option<String>, message: impl Into<String>) -> Self {
+        Self { sqlstate, message: message.into(), ..Self::default() }
+    }
 }
 
 impl fmt::Debug for ServerError {
@@ -107,9 +115,9 @@ pub struct Error(Arc<Inner>);
 #[derive(Clone)]
 struct Inner {
     kind: ErrorKind,
-    /// Our own words, which hold no user data.
+    /// The pool's own text, which holds no user data.
     message: String,
-    /// Somebody else's words, which may.
+    /// Text from the server or the driver, which may hold user data.
     detail: Option<String>,
     server: Option<ServerError>,
     source: Option<Arc<dyn StdError + Send + Sync>>,

@@ -154,7 +154,7 @@ pub struct Report {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ResetCause {
-    /// The shape of the borrow's first dirty statement, cut to 200 characters, if a statement it was.
+    /// The shape of the borrow's first dirty statement, cut to 200 characters, if a statement was the cause.
     pub sql: Option<String>,
     /// Why that needs a reset.
     pub why: String,

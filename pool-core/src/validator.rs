@@ -45,11 +45,17 @@ pub struct Probe<'a> {
 
 impl Probe<'_> {
     /// One protocol ping.
+    ///
+    /// # Errors
+    /// If the connection is lost, or another request is under way.
     pub async fn ping(&self) -> Result<()> {
         self.ask(|| self.session.ping()).await
     }
 
     /// Runs `sql` and gives the first column of its first row, as text.
+    ///
+    /// # Errors
+    /// The server's error, or one for a lost connection or a request that is still under way.
     pub async fn query(&self, sql: &str) -> Result<Option<String>> {
         self.ask(|| self.session.query(sql)).await
     }
@@ -68,7 +74,7 @@ fn unfinished() -> Error {
     Error::refused("the validator left a request unfinished")
 }
 
-/// Asks `validator` about `session`. Its yes counts only if it has left nothing running there.
+/// Asks `validator` about `session`. It fails if the validator has left a request unfinished.
 pub(crate) async fn consult(validator: &dyn Validator, session: &dyn Session) -> Result<()> {
     let busy = AtomicBool::new(false);
     let verdict = async { validator.validate(Probe { session, busy: &busy }).await };

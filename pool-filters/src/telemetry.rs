@@ -43,11 +43,11 @@ pub(crate) struct Failure {
 impl Failure {
     pub(crate) fn of(ending: Ending<'_>) -> Option<Self> {
         match ending {
-            Ending::Completed => None,
             Ending::Dropped => Some(Self { code: "dropped".to_owned(), from_server: false }),
             Ending::Failed(error) | Ending::Refused(error) => {
                 Some(Self { code: error_code(error), from_server: error.server_error().is_some() })
             }
+            _ => None,
         }
     }
 }

@@ -7,12 +7,11 @@ use pool_core::{Error, ErrorKind, Result, ServerError};
 /// Any error but the server's means a lost connection: the driver closes its socket after each.
 pub(crate) fn convert(error: mysql_async::Error) -> Error {
     let converted = match &error {
-        mysql_async::Error::Server(report) => Error::database(ServerError {
-            sqlstate: Some(report.state.clone()),
-            vendor_code: Some(report.code.into()),
-            severity: None,
-            message: report.message.clone(),
-        }),
+        mysql_async::Error::Server(report) => {
+            let mut server = ServerError::new(Some(report.state.clone()), &report.message);
+            server.vendor_code = Some(report.code.into());
+            Error::database(server)
+        }
         mysql_async::Error::Io(cause) => lost(cause.to_string()),
         // Its text may show a packet, and so a row.
         other => lost("the driver gave the connection up").with_detail(other),

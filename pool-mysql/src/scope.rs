@@ -41,12 +41,12 @@ impl Scope<'_> {
         let session = MySession::of(self.lease);
         if session.must_relearn_for(sql) {
             match Box::pin(MySession::perform_for(self.lease, Request::Relearn)).await {
-                // A doomed transaction refuses the statement too, unless it is the rollback.
+                // An aborted transaction refuses the statement too, unless it is the rollback.
                 Err(error) if error.kind() == ErrorKind::TransactionAborted => {}
                 result => result?,
             }
         }
-        let mut run = self.lease.start(sql, Call { kind, limits: self.limits, parameters }).await?;
+        let mut run = self.lease.start(sql, Call::new(kind, self.limits, parameters)).await?;
         run.consult_catalog().await?;
         let (sql, circumstances) = (run.sql().clone(), Circumstances::of(&run));
         let request = match how {

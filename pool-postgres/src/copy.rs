@@ -41,7 +41,7 @@ impl Scope<'_> {
             true => self.prepare_anew(&mut run, text.types).await?,
             false => self.statement(&mut run, text.types).await?.0,
         };
-        wire.seen.take_copy_error();
+        wire.server.take_copy_error();
         self.session().before_sending(&run);
         let start = async {
             let result = start(&*wire.client()?, &statement).await;

@@ -34,16 +34,9 @@ const OUR_SIDE: [&str; 4] = [
 pub(crate) fn convert(error: tokio_postgres::Error) -> Error {
     let converted = match error.as_db_error() {
         Some(report) => {
-            let server =
-                ServerError {
-                    sqlstate: Some(report.code().code().to_owned()),
-                    vendor_code: None,
-                    severity: Some(report.parsed_severity().map_or_else(
-                        || report.severity().to_owned(),
-                        |severity| severity.to_string(),
-                    )),
-                    message: report.message().to_owned(),
-                };
+            let mut server = ServerError::new(Some(report.code().code().into()), report.message());
+            let untranslated = report.parsed_severity().map(|severity| severity.to_string());
+            server.severity = untranslated.or_else(|| Some(report.severity().to_owned()));
             let parts: Vec<_> = [Some(report.message()), report.detail(), report.hint()]
                 .into_iter()
                 .flatten()

@@ -44,7 +44,7 @@ impl<'a> Scope<'a> {
         parameters: Option<&(dyn fmt::Debug + Sync)>,
     ) -> Result<(Run, Place<'a>)> {
         let mut place = self.session().order.join();
-        let mut run = self.lease.start(sql, Call { kind, limits: self.limits, parameters }).await?;
+        let mut run = self.lease.start(sql, Call::new(kind, self.limits, parameters)).await?;
         place.reach(&mut run).await?;
         run.consult_catalog().await?;
         // An earlier borrower's values cannot be discarded ahead of such a text.
@@ -111,7 +111,7 @@ impl<'a> Scope<'a> {
             let is_stale = was_cached && session.forget_if_stale(run.sql(), text.types, &error);
             session.retire_if_deallocated(self.lease);
             let aborted = error.kind() == ErrorKind::Database
-                && session.wire.seen.in_transaction.load(Relaxed);
+                && session.wire.server.in_transaction.load(Relaxed);
             if !is_stale
                 || aborted
                 || !std::mem::take(&mut may_retry)

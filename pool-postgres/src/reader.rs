@@ -175,7 +175,7 @@ impl Wire {
         if in_step.is_err() {
             self.abort();
         }
-        match (failure, self.seen.take_copy_error()) {
+        match (failure, self.server.take_copy_error()) {
             (Some(error), _) if error.as_db_error().is_some() => Err(self.convert(error)),
             (Some(error), report) => match (self.convert(error), report) {
                 // The server's report is then only of our breaking off.

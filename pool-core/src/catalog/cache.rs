@@ -182,7 +182,7 @@ impl Catalog {
     }
 
     /// Notes that the server does not answer look-ups, as one that only shares the protocol may not.
-    /// Tells whether that is news.
+    /// Gives true if that was not known before.
     pub(crate) fn back_off(&self, now: Moment) -> bool {
         std::mem::replace(&mut self.known.write().retry_at, now + REFRESH_AFTER)
             == Moment::default()

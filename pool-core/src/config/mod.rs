@@ -193,7 +193,7 @@ settings! {
     /// Take a connection back when its borrower leaves it unused for this long.
     #[serde(with = "units::time_limit")]
     remove_abandoned: Option<Duration> = None, |limit: impl Into<Option<Duration>>| limit.into();
-    /// The limit on each step of recovering a connection: cancel, rollback, reset, goodbye.
+    /// The limit on each step of recovering a connection: cancel, rollback, reset, graceful close.
     #[serde(with = "units::time_limit")]
     cleanup_timeout: Option<Duration> = seconds(1), |limit: impl Into<Option<Duration>>| limit.into();
     /// How long `close` waits for borrowers before it ends their sessions.

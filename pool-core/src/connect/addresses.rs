@@ -46,7 +46,7 @@ pub(super) async fn race<T, F: Future<Output = Result<T, HostError>>>(
             Some(Some((address, Err(HostError::Failed(ConnectError::Unavailable(error)))))) => {
                 failures.push((address, error));
             }
-            // As in libpq, a refusal or a wrong role speaks for the whole name.
+            // As in libpq, after a rejected login or a wrong role the name's other addresses are not tried.
             Some(Some((_, answer))) => return answer,
             Some(None) => return Err(failure_of_addresses(failures).into()),
         }

@@ -16,6 +16,7 @@ use crate::{CloseReason, ConnectionId, Error, ErrorKind, Limits, Result};
 
 /// How a driver is about to run a statement.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct Call<'a> {
     /// The way of running it, which filters see.
     pub kind: StatementKind,
@@ -23,6 +24,18 @@ pub struct Call<'a> {
     pub limits: Option<&'a Limits>,
     /// The parameters, for a filter that is told to show them.
     pub parameters: Option<&'a (dyn fmt::Debug + Sync)>,
+}
+
+impl<'a> Call<'a> {
+    /// A call of this kind, with the caller's overrides and parameters.
+    #[inline]
+    pub fn new(
+        kind: StatementKind,
+        limits: Option<&'a Limits>,
+        parameters: Option<&'a (dyn fmt::Debug + Sync)>,
+    ) -> Self {
+        Self { kind, limits, parameters }
+    }
 }
 
 impl fmt::Debug for Call<'_> {
@@ -123,6 +136,9 @@ impl Lease {
     }
 
     /// Whether the borrower is in a transaction, even an aborted one, once any recovery is over.
+    ///
+    /// # Errors
+    /// If the connection has been lost or taken back.
     pub async fn in_transaction(&self) -> Result<bool> {
         self.connection.recovered().await?;
         let transaction = &self.connection.activity.lock().transaction;

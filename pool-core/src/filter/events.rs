@@ -85,6 +85,7 @@ pub struct Discarded {
 
 /// How a statement ended.
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub enum Ending<'a> {
     /// It ran, and its result was read to the end.
     Completed,
@@ -126,6 +127,7 @@ impl Outcome<'_> {
 
 /// What happened to a transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TransactionStep {
     /// It has begun.
     Begun,

@@ -48,8 +48,8 @@ use crate::{Result, Status};
 /// own SQL (validation, reset, rollback, `KILL`, `init_sql`) bypasses them.
 ///
 /// Synchronous hooks run with no lock held, on a borrower's task or on one of the pool's, and must
-/// not block. A panic in a
-/// hook that returns a `Result` fails that call; any other is logged. Neither costs a connection.
+/// not block. A panic in a hook that returns a `Result` fails that call; any other is logged.
+/// Neither costs a connection.
 #[async_trait]
 #[allow(unused_variables, reason = "the names document the hooks")]
 pub trait Filter: Send + Sync + 'static {
@@ -93,8 +93,10 @@ pub trait Filter: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Sees a statement just before it is sent. After an error nothing is sent, and later filters
-    /// do not see it.
+    /// Sees a statement just before it is sent.
+    ///
+    /// # Errors
+    /// An error refuses the statement. Nothing is sent, and later filters do not see it.
     fn before_statement(&self, statement: &mut Statement<'_>) -> Result<()> {
         Ok(())
     }

@@ -86,6 +86,9 @@ pub struct FilterSettings<'a> {
 impl FilterSettings<'_> {
     /// Reads them as `T`, which should have `#[serde(default, deny_unknown_fields)]`. Numbers and
     /// flags may come as text, and [`config::units`] has the forms for durations and sizes.
+    ///
+    /// # Errors
+    /// [`Config`](crate::ErrorKind::Config), with the key that is unknown or has a bad value.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let value = self.value.filter(|value| !value.is_null()).cloned();
         let value = value.unwrap_or_else(|| serde_json::Map::new().into());

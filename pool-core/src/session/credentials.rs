@@ -18,7 +18,7 @@ use super::{Backoff, ConnectError};
 use crate::target::{Host, Secret, Target};
 use crate::{Config, Error, ErrorKind, Result};
 
-/// A provider that mints a token for each call would otherwise never be held to the pause.
+/// Without this limit, a provider that makes a new token for each call would never have to pause.
 const MOST_CHANGES_TRIED_AT_ONCE: u32 = 5;
 /// The server and the source never change at the same instant, and either may be first. This
 /// covers a second try of a password that came too early.
@@ -27,6 +27,7 @@ const LONGEST_PASSWORD_FILE: u64 = 64 << 10;
 
 /// A name and a password.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Login {
     /// The account's name. `None` leaves it to the settings, and then to the driver.
     pub user: Option<String>,
@@ -124,7 +125,7 @@ impl Credentials {
                 };
                 match AssertUnwindSafe(async { provider(request).await }).catch_unwind().await {
                     Ok(Ok(login)) => Ok(Login { user: login.user.or(user), ..login }),
-                    // As a detail, its words stay out of logs and reports.
+                    // The provider's message may hold a secret. As the error's detail it stays out of logs and reports.
                     Ok(Err(error)) => Err(failed("failed").with_detail(&error).with_source(error)),
                     Err(_panic) => Err(failed("panicked")),
                 }

@@ -20,6 +20,7 @@ use crate::{Error, Result};
 
 /// What the server last said about a session.
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub struct SessionState {
     /// Whether a transaction is open, even an aborted one.
     pub in_transaction: bool,
@@ -28,6 +29,14 @@ pub struct SessionState {
     pub rolled_back: bool,
     /// The quoting rules in force.
     pub syntax: Syntax,
+}
+
+impl SessionState {
+    /// The state of a session whose last statement did not roll back unasked.
+    #[inline]
+    pub fn new(syntax: Syntax, in_transaction: bool) -> Self {
+        Self { in_transaction, rolled_back: false, syntax }
+    }
 }
 
 /// One logged-in connection. The pool puts a deadline on every async method, and after dropping one
@@ -101,7 +110,7 @@ pub trait Session: Any + Send + Sync {
         false
     }
 
-    /// Says goodbye to the server. Nothing is running.
+    /// Closes the session gracefully, telling the server. Nothing is running.
     async fn close(&self);
 
     /// Closes the socket at once, as far as a stuck borrower does not hold it.

@@ -76,7 +76,7 @@ fn stamps(settings: &TlsSettings) -> Stamps {
 }
 
 fn load(settings: &TlsSettings) -> Result<Arc<ClientConfig>> {
-    // rustls would rather we took aws-lc for its post-quantum key exchange; ring builds everywhere.
+    // rustls recommends aws-lc for its post-quantum key exchange. We use ring because it builds everywhere.
     #[allow(deprecated)]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = Verifier::new(settings, provider.signature_verification_algorithms)?;

@@ -32,14 +32,14 @@ pub enum Encryption {
     Never,
     /// TLS, or plain text if the server says that it has none.
     IfOffered,
-    /// TLS, or [`Failure::NotOffered`].
+    /// TLS, or [`AttemptError::NotOffered`].
     Always,
 }
 
 /// Why one attempt to log in failed, which decides whether the other way is tried.
 #[derive(Debug)]
 #[non_exhaustive]
-pub enum Failure {
+pub enum AttemptError {
     /// The server has no TLS.
     NotOffered,
     /// It may work with TLS where this was without, or the reverse.
@@ -48,7 +48,7 @@ pub enum Failure {
     EitherWay(ConnectError),
 }
 
-impl Failure {
+impl AttemptError {
     /// The failure that `error` stands for, if TLS itself is what went wrong. With TLS 1.3 a server
     /// turns a client's certificate down only after the handshake, so any read can bring that.
     pub fn of_tls(error: &(dyn StdError + 'static)) -> Option<Self> {
@@ -58,17 +58,19 @@ impl Failure {
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for AttemptError {
     fn from(error: io::Error) -> Self {
         Self::of_tls(&error).unwrap_or_else(|| Self::EitherWay(broken(error)))
     }
 }
 
-impl From<Failure> for ConnectError {
-    fn from(failure: Failure) -> Self {
+impl From<AttemptError> for ConnectError {
+    fn from(failure: AttemptError) -> Self {
         match failure {
-            Failure::NotOffered => rejected("the server offers no TLS, which the URL requires"),
-            Failure::ThisWay(error) | Failure::EitherWay(error) => error,
+            AttemptError::NotOffered => {
+                rejected("the server offers no TLS, which the URL requires")
+            }
+            AttemptError::ThisWay(error) | AttemptError::EitherWay(error) => error,
         }
     }
 }
@@ -144,7 +146,7 @@ impl Tls {
     ///
     /// # Errors
     /// The failure of the last attempt, with that of the first if there were two.
-    pub async fn log_in<T, F: Future<Output = Result<T, Failure>>>(
+    pub async fn log_in<T, F: Future<Output = Result<T, AttemptError>>>(
         &self,
         endpoint: &Endpoint,
         attempt: impl Fn(Encryption) -> F,
@@ -157,7 +159,7 @@ impl Tls {
             _ => {}
         };
         let (refusal, second) = match (attempt(first).await, second) {
-            (Err(Failure::ThisWay(refusal)), Some(second)) => (refusal, second),
+            (Err(AttemptError::ThisWay(refusal)), Some(second)) => (refusal, second),
             (result, _) => return Ok(result.inspect(|login| note(login, None))?),
         };
         let way = if second == Encryption::Never { "without" } else { "with" };
@@ -167,9 +169,9 @@ impl Tls {
         };
         let result = attempt(second).await.inspect(|login| note(login, Some(refusal.error())));
         result.map_err(|failure| match failure {
-            Failure::NotOffered => refusal.clone(),
+            AttemptError::NotOffered => refusal.clone(),
             failure => match failure.into() {
-                // Else the first way may only have been unlucky, and work at the next attempt.
+                // Otherwise the first way may have failed by chance, and may work at the next attempt.
                 ConnectError::Rejected(error) if matches!(refusal, ConnectError::Rejected(_)) => {
                     ConnectError::Rejected(after_refusal(error))
                 }
@@ -186,11 +188,11 @@ impl Tls {
         &self,
         endpoint: &Endpoint,
         socket: Box<dyn Socket>,
-    ) -> Result<Secured, Failure> {
-        let client = self.client.as_ref().ok_or(Failure::NotOffered)?;
+    ) -> Result<Secured, AttemptError> {
+        let client = self.client.as_ref().ok_or(AttemptError::NotOffered)?;
         // A server that has no version or cipher in common with us may simply hang up.
         client.handshake(endpoint, socket).await.map_err(|error| {
-            Failure::of_tls(&error).unwrap_or_else(|| Failure::ThisWay(broken(error)))
+            AttemptError::of_tls(&error).unwrap_or_else(|| AttemptError::ThisWay(broken(error)))
         })
     }
 }

@@ -182,6 +182,7 @@ impl Filter for Spy {
             Ending::Dropped => "dropped",
             Ending::Refused(_) => "refused",
             Ending::Failed(error) => error.kind().as_str(),
+            other => panic!("{other:?}"),
         };
         self.note("after_statement", ending);
     }

@@ -14,14 +14,14 @@ use crate::error::{convert, lost};
 const NO_SUCH_THREAD: u16 = 1094;
 
 /// All of MariaDB's `SLEEP`s share one mutex. A `KILL` that finds it taken, as it is by a sleeper that
-/// has just been killed, can stall for 2 s together with every sleeper. So they are killed in turn.
-static SLEEPERS_TURN: Mutex<()> = Mutex::const_new(());
-/// After so long a `KILL` stops waiting for its turn, or for its sleeper to wake.
-const LONGEST_TURN: Duration = Duration::from_millis(250);
+/// has just been killed, can stall for 2 s together with every sleeper. So they are killed one at a time.
+static SLEEPER_KILLS: Mutex<()> = Mutex::const_new(());
+/// After so long a `KILL` stops waiting for the others, or for its sleeper to wake.
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 /// A session, named well enough that no other is killed in its place. Its id alone may be someone
 /// else's behind a load balancer, or after a restart.
-pub(super) struct Victim {
+pub(super) struct KillTarget {
     route: Route,
     /// `None` where a `KILL` cannot be aimed.
     id: Option<u64>,
@@ -56,7 +56,7 @@ fn cannot_be_aimed() -> Error {
     lost("a proxy numbers its clients itself, so a KILL could stop another client's statement")
 }
 
-impl Victim {
+impl KillTarget {
     pub(super) async fn identify(conn: &mut Conn, route: Route) -> mysql_async::Result<Self> {
         let (server, id) = locate(conn).await?;
         Ok(Self { route, id, server, connected: Instant::now() })
@@ -85,17 +85,17 @@ impl Victim {
                 "the session's address now leads to another server, or to one that has restarted",
             ));
         }
-        let turn = match self.sleeps_on_mariadb(&mut side).await? {
-            true => timeout(LONGEST_TURN, SLEEPERS_TURN.lock()).await.ok(),
+        let lock = match self.sleeps_on_mariadb(&mut side).await? {
+            true => timeout(LONGEST_WAIT, SLEEPER_KILLS.lock()).await.ok(),
             false => None,
         };
         match side.query_drop(format!("KILL {what} {id}")).await {
             Err(mysql_async::Error::Server(report)) if report.code == NO_SUCH_THREAD => {}
             result => result.map_err(convert)?,
         }
-        if let Some(_turn) = turn {
+        if let Some(_lock) = lock {
             let killed = Instant::now();
-            while killed.elapsed() < LONGEST_TURN && self.sleeps_on_mariadb(&mut side).await? {}
+            while killed.elapsed() < LONGEST_WAIT && self.sleeps_on_mariadb(&mut side).await? {}
         }
         side.close().await;
         Ok(())

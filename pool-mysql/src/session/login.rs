@@ -11,7 +11,7 @@ use mysql_async::{Compression, Conn, DriverError, OptsBuilder};
 use parking_lot::Mutex;
 use pool_core::driver::{ConnectError, Endpoint};
 use pool_core::target::{Host, Target};
-use pool_core::tls::{Encryption, Failure, Tls};
+use pool_core::tls::{AttemptError, Encryption, Tls};
 use pool_core::{Error, Result};
 
 use super::tunnel::{self, Tunnel};
@@ -66,7 +66,7 @@ impl DerefMut for Socket {
 }
 
 /// Logs one pool's sessions in.
-pub(super) struct Entrance {
+pub(super) struct Dialer {
     pub(super) settings: Arc<Settings>,
     tls: Arc<Tls>,
     /// When each server was found to have no TLS. Finding that out costs a connection, since the
@@ -74,7 +74,7 @@ pub(super) struct Entrance {
     without_tls: Mutex<HashMap<Option<SocketAddr>, Instant>>,
 }
 
-impl Entrance {
+impl Dialer {
     pub(super) fn new(target: &Target, settings: Settings) -> Result<Self> {
         Ok(Self {
             settings: Arc::new(settings),
@@ -95,7 +95,7 @@ impl Entrance {
         &self,
         endpoint: &Endpoint,
         encryption: Encryption,
-    ) -> Result<(Socket, Route), Failure> {
+    ) -> Result<(Socket, Route), AttemptError> {
         let by = async |encrypted| {
             let route = Route {
                 endpoint: endpoint.clone(),
@@ -115,7 +115,7 @@ impl Entrance {
         };
         if had_no_tls {
             match by(false).await {
-                Err(Failure::ThisWay(refusal))
+                Err(AttemptError::ThisWay(refusal))
                     if refusal.error().vendor_code() == Some(SECURE_TRANSPORT_REQUIRED.into()) =>
                 {
                     self.without_tls.lock().remove(&endpoint.address());
@@ -124,7 +124,7 @@ impl Entrance {
             }
         }
         match by(true).await {
-            Err(Failure::NotOffered) => {
+            Err(AttemptError::NotOffered) => {
                 self.without_tls.lock().insert(endpoint.address(), Instant::now());
                 by(false).await.map_err(final_failure)
             }
@@ -134,8 +134,8 @@ impl Entrance {
 }
 
 /// There is no other way to a server without TLS.
-fn final_failure(failure: Failure) -> Failure {
-    Failure::EitherWay(failure.into())
+fn final_failure(failure: AttemptError) -> AttemptError {
+    AttemptError::EitherWay(failure.into())
 }
 
 /// The way that a session came, for its side connections to take.
@@ -153,10 +153,10 @@ impl Route {
         self.endpoint.connect(attempt).await.map_err(|failure| failure.error().clone())
     }
 
-    async fn log_in(&self) -> Result<Socket, Failure> {
+    async fn log_in(&self) -> Result<Socket, AttemptError> {
         let options = options(&self.endpoint, &self.settings).await;
         let options =
-            options.map_err(|error| Failure::EitherWay(ConnectError::Unavailable(error)))?;
+            options.map_err(|error| AttemptError::EitherWay(ConnectError::Unavailable(error)))?;
         if self.encrypted {
             let (conn, tunnel) = tunnel::log_in(&self.endpoint, &self.tls, options).await?;
             return Ok(Socket(Some(conn), Some(tunnel)));
@@ -166,9 +166,9 @@ impl Route {
             Err(mysql_async::Error::Server(report))
                 if [ACCESS_DENIED, SECURE_TRANSPORT_REQUIRED].contains(&report.code) =>
             {
-                Err(Failure::ThisWay(failure(report.into())))
+                Err(AttemptError::ThisWay(failure(report.into())))
             }
-            Err(error) => Err(Failure::EitherWay(failure(error))),
+            Err(error) => Err(AttemptError::EitherWay(failure(error))),
         }
     }
 }

@@ -39,8 +39,8 @@ use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 use self::baseline::Baseline;
 use self::exchange::Events;
 pub(crate) use self::exchange::{Circumstances, Event, Exchange, Request};
-use self::kill::Victim;
-use self::login::Entrance;
+use self::kill::KillTarget;
+use self::login::Dialer;
 use self::variables::Habits;
 use self::wire::{Flags, Wire};
 use crate::error::lost;
@@ -60,7 +60,7 @@ impl Driver for MySql {
 
     fn connector(&self, target: &Target, config: &Config) -> Result<Box<dyn Connector>> {
         Ok(Box::new(MyConnector {
-            entrance: Entrance::new(target, crate::url::parse(&config.url)?.1)?,
+            dialer: Dialer::new(target, crate::url::parse(&config.url)?.1)?,
             cache_size: config.statement_cache_size.unwrap_or_default(),
             habits: Arc::new(Habits::new(config)),
         }))
@@ -68,7 +68,7 @@ impl Driver for MySql {
 }
 
 struct MyConnector {
-    entrance: Entrance,
+    dialer: Dialer,
     cache_size: usize,
     habits: Arc<Habits>,
 }
@@ -76,12 +76,12 @@ struct MyConnector {
 #[async_trait]
 impl Connector for MyConnector {
     async fn connect(&self, endpoint: Endpoint) -> Result<Box<dyn Session>, ConnectError> {
-        let (mut socket, route) = self.entrance.log_in(&endpoint).await?;
-        let victim = Victim::identify(&mut socket, route).await.map_err(login::failure)?;
+        let (mut socket, route) = self.dialer.log_in(&endpoint).await?;
+        let kill_target = KillTarget::identify(&mut socket, route).await.map_err(login::failure)?;
         let mut wire = Wire::new(socket, self.cache_size, self.habits.clone());
-        wire.is_proxied = victim.is_behind_proxy();
+        wire.is_proxied = kill_target.is_behind_proxy();
         let baseline =
-            Baseline::establish(&mut wire, endpoint.target(), &self.entrance.settings).await;
+            Baseline::establish(&mut wire, endpoint.target(), &self.dialer.settings).await;
         wire.baseline = baseline.map_err(login::sort_failure)?;
         let is_mariadb = wire.is_mariadb;
         let link = Link {
@@ -91,7 +91,7 @@ impl Connector for MyConnector {
         };
         Ok(Box::new(MySession {
             link: Arc::new(link),
-            victim,
+            kill_target,
             is_mariadb,
             borrow: AtomicU64::new(0),
         }))
@@ -126,7 +126,7 @@ impl Link {
 
 pub(crate) struct MySession {
     link: Arc<Link>,
-    victim: Victim,
+    kill_target: KillTarget,
     is_mariadb: bool,
     /// The number of the latest borrow that has had a statement to send.
     borrow: AtomicU64,
@@ -207,11 +207,7 @@ impl Session for MySession {
 
     fn state(&self) -> SessionState {
         let flags = &self.link.flags;
-        SessionState {
-            in_transaction: flags.in_transaction.load(Relaxed),
-            rolled_back: false,
-            syntax: flags.syntax(),
-        }
+        SessionState::new(flags.syntax(), flags.in_transaction.load(Relaxed))
     }
 
     async fn query(&self, sql: &str) -> Result<Option<String>> {
@@ -263,7 +259,7 @@ impl Session for MySession {
     }
 
     async fn cancel(&self) -> Result<()> {
-        self.victim.kill("QUERY").await
+        self.kill_target.kill("QUERY").await
     }
 
     fn is_reusable(&self) -> bool {
@@ -306,6 +302,6 @@ impl Session for MySession {
     }
 
     async fn terminate(&self, _unresponsive: bool) -> Result<()> {
-        self.victim.kill("CONNECTION").await
+        self.kill_target.kill("CONNECTION").await
     }
 }

@@ -12,7 +12,7 @@ use mysql_common::constants::CapabilityFlags;
 use mysql_common::io::ParseBuf;
 use mysql_common::packets::HandshakePacket;
 use pool_core::driver::Endpoint;
-use pool_core::tls::{Failure, Socket, Tls, open_socket};
+use pool_core::tls::{AttemptError, Socket, Tls, open_socket};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, split};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinHandle;
@@ -46,20 +46,20 @@ pub(super) async fn log_in(
     endpoint: &Endpoint,
     tls: &Tls,
     options: OptsBuilder,
-) -> Result<(Conn, Tunnel), Failure> {
+) -> Result<(Conn, Tunnel), AttemptError> {
     let mut server = open_socket(endpoint).await?;
     let greeting = read_greeting(&mut server).await?;
-    let door = Door::open()?;
-    let mut login = Conn::new(options.socket(Some(door.path.clone())));
+    let local = LocalListener::open()?;
+    let mut login = Conn::new(options.socket(Some(local.path.clone())));
     let dig = async {
-        let mut driver = door.admit_this_process().await?;
+        let mut driver = local.admit_this_process().await?;
         write_packet(&mut driver, 0, &greeting).await?;
         let (_, mut answer) = read_packet(&mut driver).await?;
         let request = answer.first_chunk_mut::<SSL_REQUEST_BYTES>().ok_or_else(malformed)?;
         request[1] |= CapabilityFlags::CLIENT_SSL.bits().to_le_bytes()[1];
         write_packet(&mut server, 1, request).await?;
         let server = tls.secure(endpoint, server).await?.socket;
-        Ok::<_, Failure>(Tunnel(tokio::spawn(carry(driver, server, answer))))
+        Ok::<_, AttemptError>(Tunnel(tokio::spawn(carry(driver, server, answer))))
     };
     let tunnel = tokio::select! {
         biased;
@@ -67,7 +67,7 @@ pub(super) async fn log_in(
         // It cannot have logged in: nothing but the greeting has reached it.
         early = &mut login => {
             let error = early.err().unwrap_or_else(|| malformed().into());
-            return Err(Failure::EitherWay(failure(error)));
+            return Err(AttemptError::EitherWay(failure(error)));
         }
     };
     match login.await {
@@ -75,14 +75,14 @@ pub(super) async fn log_in(
         // The driver has seen only its own socket close.
         Err(error @ mysql_async::Error::Io(_)) => Err(match tunnel.end().await {
             Err(cause) => cause.into(),
-            Ok(()) => Failure::EitherWay(failure(error)),
+            Ok(()) => AttemptError::EitherWay(failure(error)),
         }),
-        Err(error) => Err(Failure::EitherWay(failure(error))),
+        Err(error) => Err(AttemptError::EitherWay(failure(error))),
     }
 }
 
 /// The server's first packet, if it offers TLS.
-async fn read_greeting(server: &mut Box<dyn Socket>) -> Result<Vec<u8>, Failure> {
+async fn read_greeting(server: &mut Box<dyn Socket>) -> Result<Vec<u8>, AttemptError> {
     let (_, greeting) = read_packet(server).await?;
     if let [ERROR, low, high, message @ ..] = &greeting[..] {
         let report = ServerError {
@@ -90,13 +90,13 @@ async fn read_greeting(server: &mut Box<dyn Socket>) -> Result<Vec<u8>, Failure>
             message: String::from_utf8_lossy(message).into_owned(),
             state: "HY000".to_owned(),
         };
-        return Err(Failure::EitherWay(failure(report.into())));
+        return Err(AttemptError::EitherWay(failure(report.into())));
     }
     let offers = ParseBuf(&greeting).parse::<HandshakePacket<'_>>(())?.capabilities();
     if offers.contains(CapabilityFlags::CLIENT_SSL) {
         Ok(greeting)
     } else {
-        Err(Failure::NotOffered)
+        Err(AttemptError::NotOffered)
     }
 }
 
@@ -168,14 +168,14 @@ async fn write_packet(
 }
 
 /// Where the driver connects. It exists only during one login.
-struct Door {
+struct LocalListener {
     listener: UnixListener,
     path: String,
     #[cfg(not(target_os = "linux"))]
     _folder: tempfile::TempDir,
 }
 
-impl Door {
+impl LocalListener {
     /// An abstract name needs no file system that can be written.
     #[cfg(target_os = "linux")]
     fn open() -> io::Result<Self> {

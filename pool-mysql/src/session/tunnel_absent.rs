@@ -3,7 +3,7 @@
 use mysql_async::{Conn, OptsBuilder};
 use pool_core::Error;
 use pool_core::driver::{ConnectError, Endpoint};
-use pool_core::tls::{Failure, Tls};
+use pool_core::tls::{AttemptError, Tls};
 
 pub(super) enum Tunnel {}
 
@@ -17,7 +17,7 @@ pub(super) async fn log_in(
     _: &Endpoint,
     _: &Tls,
     _: OptsBuilder,
-) -> Result<(Conn, Tunnel), Failure> {
+) -> Result<(Conn, Tunnel), AttemptError> {
     let error = Error::config("TLS to MySQL needs a Unix system");
-    Err(Failure::ThisWay(ConnectError::Rejected(error)))
+    Err(AttemptError::ThisWay(ConnectError::Rejected(error)))
 }

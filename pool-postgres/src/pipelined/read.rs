@@ -191,7 +191,7 @@ impl<'a> Read<'a> {
         let (sql, types) = (&sql, self.text.types);
 
         let limits = limits.as_ref();
-        let call = Call { kind: StatementKind::Prepare, limits, parameters: None };
+        let call = Call::new(StatementKind::Prepare, limits, None);
         // The prepare asks the catalog, and refuses what a proxy's sessions must not run.
         let is_clean = assessment.is_certain && !assessment.effects.dirties_session;
         let cached = lane.session().cached(sql, types, &assessment, || false);
@@ -226,7 +226,7 @@ impl<'a> Read<'a> {
             self.trusts_cache = false;
             return Ok(Attempt::Ready);
         }
-        let call = Call { kind: StatementKind::Query, parameters: Some(&self.params), ..call };
+        let call = Call::new(StatementKind::Query, limits, Some(&self.params));
         let Some(mut run) = lane.lease.try_start(sql, call)? else { return Ok(Attempt::Dropped) };
         run.set_cache_hit(was_cached);
         let params = params.map_err(|error| run.fail(error))?;

@@ -163,7 +163,7 @@ enum Peer {
 }
 
 async fn identify(wire: &Wire) -> Result<Peer> {
-    let process_id = wire.seen.process_id.load(Relaxed);
+    let process_id = wire.server.process_id.load(Relaxed);
     let sql = format!(
         "SELECT {STARTED} FROM pg_catalog.pg_stat_get_activity({process_id}) WHERE pid = pg_catalog.pg_backend_pid()"
     );

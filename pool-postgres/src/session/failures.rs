@@ -29,12 +29,9 @@ pub(super) fn parse(body: &[u8]) -> ServerError {
         let text = body.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(&[tag]));
         text.map(|text| String::from_utf8_lossy(text).into_owned())
     };
-    ServerError {
-        sqlstate: field(b'C'),
-        vendor_code: None,
-        severity: field(b'V'),
-        message: field(b'M').unwrap_or_default(),
-    }
+    let mut report = ServerError::new(field(b'C'), field(b'M').unwrap_or_default());
+    report.severity = field(b'V');
+    report
 }
 
 impl Failures {

@@ -63,10 +63,10 @@ impl PgSession {
     /// are not a fresh one's, or that the statement itself may change them.
     pub(super) fn discard_inherited(&self, inherited: &mut Inherited, run: &Run, is_altered: bool) {
         let (assessment, effects, borrow) = (run.assessment(), run.effects(), run.borrow_number());
-        let (seen, Ok(client)) = (&self.wire.seen, self.wire.client()) else { return };
-        let may_send = !seen.is_aborted.load(Relaxed)
+        let (server, Ok(client)) = (&self.wire.server, self.wire.client()) else { return };
+        let may_send = !server.is_aborted.load(Relaxed)
             && !run.must_come_first()
-            && (!self.is_shared() || seen.in_transaction.load(Relaxed));
+            && (!self.is_shared() || server.in_transaction.load(Relaxed));
         let is_earlier = |from: Option<u64>| may_send && from.is_some_and(|from| from < borrow);
 
         if effects.reads_leftovers {
@@ -80,7 +80,7 @@ impl PgSession {
             send_ahead(&client, "DISCARD SEQUENCES");
             inherited.sequences_from = None;
         }
-        if effects.uses_sequence && !seen.is_aborted.load(Relaxed) {
+        if effects.uses_sequence && !server.is_aborted.load(Relaxed) {
             inherited.sequences_from = Some(borrow);
         }
 

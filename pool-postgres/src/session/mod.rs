@@ -86,21 +86,18 @@ impl Session for PgSession {
         self.wire.closed().or_else(|| {
             let is_other_mode = self.proxy.as_ref()?.mode()? != self.wire.mode();
             // An open transaction has a backend of its own in either mode, and may finish.
-            (is_other_mode && !self.wire.seen.in_transaction.load(Relaxed))
+            (is_other_mode && !self.wire.server.in_transaction.load(Relaxed))
                 .then(|| lost("the proxy is in another mode than this connection was opened for"))
         })
     }
 
     fn state(&self) -> SessionState {
-        let seen = &self.wire.seen;
-        SessionState {
-            in_transaction: seen.in_transaction.load(Relaxed),
-            rolled_back: seen.rolled_back.load(Relaxed),
-            syntax: Syntax {
-                backslash_escapes: seen.backslash_escapes.load(Relaxed),
-                ..Syntax::new(Dialect::Postgres)
-            },
-        }
+        let server = &self.wire.server;
+        let backslash_escapes = server.backslash_escapes.load(Relaxed);
+        let syntax = Syntax { backslash_escapes, ..Syntax::new(Dialect::Postgres) };
+        let mut state = SessionState::new(syntax, server.in_transaction.load(Relaxed));
+        state.rolled_back = server.rolled_back.load(Relaxed);
+        state
     }
 
     async fn query(&self, sql: &str) -> Result<Option<String>> {
@@ -142,7 +139,7 @@ impl Session for PgSession {
 
     #[inline]
     fn is_reusable(&self) -> bool {
-        !self.wire.seen.failures.has_unspent_cancel()
+        !self.wire.server.failures.has_unspent_cancel()
             || self.cancel_order.as_ref().is_some_and(|order| order.acts_before_closing())
     }
 
@@ -158,7 +155,7 @@ impl Session for PgSession {
     }
 
     fn can_look_up(&self) -> bool {
-        !self.wire.seen.is_aborted.load(Relaxed)
+        !self.wire.server.is_aborted.load(Relaxed)
     }
 
     async fn look_up(&self, names: &[Name]) -> Result<Vec<Vec<Definition>>> {
@@ -173,7 +170,7 @@ impl Session for PgSession {
         if self.is_shared() {
             return Err(lost("a session behind PgBouncer cannot be reset"));
         }
-        if self.wire.seen.dropped_prepared.load(Relaxed) {
+        if self.wire.server.dropped_prepared.load(Relaxed) {
             return Err(lost("the driver's own prepared statements have been deallocated"));
         }
         let reason = match self.baseline.restore(&self.wire).await? {
@@ -207,7 +204,7 @@ impl Session for PgSession {
         };
         let side = self.wire.side_connection().await?;
         let (process_id, started) =
-            (self.wire.seen.process_id.load(Relaxed), quote_literal(started, Dialect::Postgres));
+            (self.wire.server.process_id.load(Relaxed), quote_literal(started, Dialect::Postgres));
         let sql = format!(
             "SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_stat_get_activity({process_id}) WHERE {STARTED} = {started}"
         );

@@ -84,7 +84,7 @@ impl PgSession {
                 Ok(rows) => Ok(rows),
                 Err(error) => Err(self.wire.settle(error).await),
             };
-        let look_up = self.wire.seen.type_look_up.notified();
+        let look_up = self.wire.server.type_look_up.notified();
         let mut first = Box::pin(query());
         tokio::select! {
             biased;

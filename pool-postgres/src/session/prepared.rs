@@ -138,7 +138,7 @@ impl PgSession {
     pub(super) fn before_control(&self) {
         let mut prepared = self.prepared.lock();
         prepared.cross_boundary();
-        if self.is_shared() && !self.wire.seen.in_transaction.load(Relaxed) {
+        if self.is_shared() && !self.wire.server.in_transaction.load(Relaxed) {
             prepared.inherited.change_backend();
         }
     }
@@ -148,7 +148,7 @@ impl PgSession {
         let mut prepared = self.prepared.lock();
         prepared.alter(true);
         if let Ok(client) = self.wire.client()
-            && !self.wire.seen.is_aborted.load(Relaxed)
+            && !self.wire.server.is_aborted.load(Relaxed)
         {
             prepared.inherited.hand_over(&client, borrow);
         }
@@ -169,25 +169,27 @@ impl PgSession {
         assessment: &Assessment,
         is_oldest: impl FnOnce() -> bool,
     ) -> Option<Statement> {
-        let seen = &self.wire.seen;
+        let server = &self.wire.server;
         // The server refuses to prepare anything there but a rollback.
-        if seen.is_aborted.load(Relaxed) {
+        if server.is_aborted.load(Relaxed) {
             return None;
         }
         let mut prepared = self.prepared.lock();
         if prepared.altered.as_ref().is_some_and(|altered| altered.may_revert)
             && is_oldest()
-            && !seen.in_transaction.load(Relaxed)
+            && !server.in_transaction.load(Relaxed)
         {
             prepared.leave_transaction();
         }
-        let version =
-            Version { catalog: assessment.schema_version, seen: seen.schema_changes.load(Relaxed) };
+        let version = Version {
+            catalog: assessment.schema_version,
+            seen: server.schema_changes.load(Relaxed),
+        };
         let reported = match prepared.altered {
             Some(_) => prepared.settings.0,
-            None => seen.parsing_settings(),
+            None => server.parsing_settings(),
         };
-        let settings = (reported, seen.own_changes.load(Relaxed));
+        let settings = (reported, server.own_changes.load(Relaxed));
         if (prepared.version, prepared.settings) != (version, settings) {
             (prepared.version, prepared.settings) = (version, settings);
             prepared.cache.clear();
@@ -214,7 +216,7 @@ impl PgSession {
 
     /// Has every session of the pool prepare its statements anew.
     pub(super) fn forget_all_statements(&self) {
-        self.wire.seen.schema_changes.fetch_add(1, Relaxed);
+        self.wire.server.schema_changes.fetch_add(1, Relaxed);
     }
 
     /// Prepares a statement that [`cached`](Self::cached) has not found.
@@ -275,7 +277,7 @@ impl PgSession {
 
     /// The driver cannot do without the statements with which it looks up types.
     pub(crate) fn retire_if_deallocated(&self, lease: &Lease) {
-        if self.wire.seen.dropped_prepared.load(Relaxed) {
+        if self.wire.server.dropped_prepared.load(Relaxed) {
             lease.retire();
         }
     }
@@ -283,7 +285,7 @@ impl PgSession {
     /// Forgets a cached statement if `error`, which came before it began to run, may be due to its
     /// age. Tells whether a freshly prepared one could do better.
     pub(crate) fn forget_if_stale(&self, sql: &Sql, types: &[Type], error: &Error) -> bool {
-        let seen = &self.wire.seen;
+        let server = &self.wire.server;
         match error.sqlstate() {
             // A parameter's type may have changed with its column's, or an enum have other values.
             None if error.kind() == ErrorKind::Mismatch => {
@@ -296,8 +298,8 @@ impl PgSession {
             }
             // Deallocated out of the tap's sight, as by a function.
             Some("26000") => {
-                seen.dropped_prepared.store(true, Relaxed);
-                seen.own_changes.fetch_add(1, Relaxed);
+                server.dropped_prepared.store(true, Relaxed);
+                server.own_changes.fetch_add(1, Relaxed);
             }
             Some("42501") => return false,
             // The result's type has changed, or the text no longer fits the schema. Every session

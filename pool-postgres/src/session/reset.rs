@@ -77,8 +77,8 @@ impl Baseline {
             let (Ok(Some(kind)), Ok(Some(name))) = (row.try_get(0), row.try_get(1)) else {
                 continue;
             };
-            let keeper = KEEP_VARIABLES.iter().find(|(extension, _)| *extension == kind);
-            let _cannot_fail = match (kind, keeper) {
+            let keeping = KEEP_VARIABLES.iter().find(|(extension, _)| *extension == kind);
+            let _cannot_fail = match (kind, keeping) {
                 ("backend", _) if self.backend.is_some_and(|own| name.parse() != Ok(own)) => {
                     return Ok(Outcome::OtherBackend);
                 }

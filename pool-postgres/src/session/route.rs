@@ -5,13 +5,13 @@ use std::future::{Ready, ready};
 use std::sync::Arc;
 
 use pool_core::driver::{ConnectError, Endpoint};
-use pool_core::tls::{Encryption, Failure, Socket, Tls, open_socket};
+use pool_core::tls::{AttemptError, Encryption, Socket, Tls, open_socket};
 use pool_core::{Error, ErrorKind};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
 use super::proxy::Mode;
-use super::tap::{Seen, Tap};
+use super::tap::{ServerState, Tap};
 use crate::error::lost;
 use crate::url::Settings;
 
@@ -30,7 +30,9 @@ pub(super) struct Route {
 
 impl Route {
     /// Gives the socket, and its channel binding.
-    pub(super) async fn open(&mut self) -> Result<(Box<dyn Socket>, Option<Vec<u8>>), Failure> {
+    pub(super) async fn open(
+        &mut self,
+    ) -> Result<(Box<dyn Socket>, Option<Vec<u8>>), AttemptError> {
         let mut socket = open_socket(&self.endpoint).await?;
         let is_direct = self.settings.direct_negotiation;
         if self.encryption != Encryption::Never && !is_direct {
@@ -39,10 +41,10 @@ impl Route {
             match (socket.read_u8().await?, self.encryption) {
                 (b'S', _) => self.encryption = Encryption::Always,
                 (b'N', Encryption::IfOffered) => self.encryption = Encryption::Never,
-                (b'N', _) => return Err(Failure::NotOffered),
+                (b'N', _) => return Err(AttemptError::NotOffered),
                 _ => {
                     let error = lost("the server's answer to the request for TLS is no yes or no");
-                    return Err(Failure::ThisWay(ConnectError::Unavailable(error)));
+                    return Err(AttemptError::ThisWay(ConnectError::Unavailable(error)));
                 }
             }
         }
@@ -51,10 +53,10 @@ impl Route {
         }
         match self.tls.secure(&self.endpoint, socket).await {
             Ok(secured) => Ok((secured.socket, secured.end_point)),
-            Err(Failure::ThisWay(ConnectError::Unavailable(error))) if is_direct => {
+            Err(AttemptError::ThisWay(ConnectError::Unavailable(error))) if is_direct => {
                 let hint = "sslnegotiation=direct, which needs PostgreSQL 17, failed";
                 let error = Error::context(error, ErrorKind::Connect, hint);
-                Err(Failure::ThisWay(ConnectError::Unavailable(error)))
+                Err(AttemptError::ThisWay(ConnectError::Unavailable(error)))
             }
             Err(failure) => Err(failure),
         }
@@ -64,7 +66,7 @@ impl Route {
 /// Poses as the driver's TLS connector, and puts the tap on a socket that is ready. The driver is
 /// set to direct negotiation, and so sends nothing of its own before it calls this.
 pub(super) struct Tapper {
-    pub(super) seen: Arc<Seen>,
+    pub(super) server: Arc<ServerState>,
     pub(super) end_point: Option<Vec<u8>>,
 }
 
@@ -74,7 +76,7 @@ impl<S: Socket> TlsConnect<S> for Tapper {
     type Future = Ready<Result<Self::Stream, Infallible>>;
 
     fn connect(self, socket: S) -> Self::Future {
-        ready(Ok(Tap::new(socket, self.seen, self.end_point)))
+        ready(Ok(Tap::new(socket, self.server, self.end_point)))
     }
 }
 

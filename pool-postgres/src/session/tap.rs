@@ -29,7 +29,7 @@ const PARSING_SETTINGS: [&[u8]; 4] =
 /// What the server has said. It is noted before the driver sees the same bytes, so whoever has had
 /// a reply from the driver finds it up to date.
 #[derive(Default)]
-pub(crate) struct Seen {
+pub(crate) struct ServerState {
     pub(crate) in_transaction: AtomicBool,
     /// The transaction has failed, and takes only a rollback.
     pub(crate) is_aborted: AtomicBool,
@@ -58,7 +58,7 @@ pub(crate) struct Seen {
     ready_again: Notify,
 }
 
-impl Seen {
+impl ServerState {
     pub(crate) fn new(schema_changes: Arc<AtomicU64>) -> Self {
         Self { schema_changes, ..Self::default() }
     }
@@ -209,18 +209,18 @@ impl Framer {
     }
 }
 
-/// A socket, above any TLS, that tells [`Seen`] what passes.
+/// A socket, above any TLS, that tells [`ServerState`] what passes.
 pub(crate) struct Tap<S> {
     socket: S,
     framer: Framer,
-    seen: Arc<Seen>,
+    server: Arc<ServerState>,
     /// The channel binding of the TLS below.
     pub(super) end_point: Option<Vec<u8>>,
 }
 
 impl<S> Tap<S> {
-    pub(crate) fn new(socket: S, seen: Arc<Seen>, end_point: Option<Vec<u8>>) -> Self {
-        Self { socket, framer: Framer::default(), seen, end_point }
+    pub(crate) fn new(socket: S, server: Arc<ServerState>, end_point: Option<Vec<u8>>) -> Self {
+        Self { socket, framer: Framer::default(), server, end_point }
     }
 }
 
@@ -230,10 +230,10 @@ impl<S: AsyncRead + Unpin> AsyncRead for Tap<S> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { socket, framer, seen, .. } = self.get_mut();
+        let Self { socket, framer, server, .. } = self.get_mut();
         let before = buf.filled().len();
         ready!(Pin::new(socket).poll_read(cx, buf))?;
-        framer.feed(&buf.filled()[before..], |kind, body| seen.note(kind, body));
+        framer.feed(&buf.filled()[before..], |kind, body| server.note(kind, body));
         Poll::Ready(Ok(()))
     }
 }
@@ -252,7 +252,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Tap<S> {
     }
 
     /// Waits for the server to close first. That is its only word that it has acted on a cancel
-    /// request, and after a goodbye it means that the session no longer counts there.
+    /// request, and after a graceful close it means that the session no longer counts there.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
             let mut ignored = [0; 256];

@@ -30,7 +30,7 @@ impl Turns {
     /// The next message, if its turn has come.
     pub(super) fn pop(&mut self) -> Option<Bytes> {
         let kind = self.held.front()?[0];
-        // The others belong to the login, a COPY or the goodbye.
+        // The others belong to the login, a COPY or the closing.
         let starts_request = !self.mid_request && b"PBDECSQ".contains(&kind);
         let keeps_backend = self.in_transaction && !self.may_end_transaction;
         if starts_request && self.unanswered > 0 && !keeps_backend {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use pool_core::driver::ConnectError;
 use pool_core::target::Host;
-use pool_core::tls::{Encryption, Failure};
+use pool_core::tls::{AttemptError, Encryption};
 use pool_core::{Error, ErrorKind, Result};
 use tokio::sync::{
     Mutex, Notify, RwLock, RwLockMappedWriteGuard, RwLockReadGuard, RwLockWriteGuard,
@@ -18,7 +18,7 @@ use tokio_postgres::{AsyncMessage, CancelToken, Client, Notification, SimpleQuer
 
 use super::proxy::Mode;
 use super::route::{Route, Tapper};
-use super::tap::Seen;
+use super::tap::ServerState;
 use super::unnamed::Unnamed;
 use crate::error::{convert, lost};
 use crate::url::{ChannelBinding, Settings};
@@ -26,8 +26,8 @@ use crate::url::{ChannelBinding, Settings};
 pub(crate) struct Wire {
     /// Statements share it, `raw()` has it alone, and closing takes it. Nobody ever waits for it.
     client: RwLock<Option<Client>>,
-    pub(crate) seen: Arc<Seen>,
-    news: Arc<News>,
+    pub(crate) server: Arc<ServerState>,
+    events: Arc<TaskEvents>,
     route: Route,
     cancel_token: CancelToken,
     task: Mutex<JoinHandle<()>>,
@@ -36,7 +36,7 @@ pub(crate) struct Wire {
 
 /// What the driver tells only its task.
 #[derive(Default)]
-struct News {
+struct TaskEvents {
     /// Why the connection has closed. Queries just hear "closed".
     ended: OnceLock<Error>,
     task_ended: Notify,
@@ -44,7 +44,7 @@ struct News {
 }
 
 /// Marks the connection closed however its task ends.
-struct TaskGuard(Arc<News>, Arc<Seen>);
+struct TaskGuard(Arc<TaskEvents>, Arc<ServerState>);
 
 impl Drop for TaskGuard {
     fn drop(&mut self) {
@@ -57,8 +57,8 @@ impl Drop for TaskGuard {
 const PGBOUNCER_REFUSALS: [&str; 4] =
     ["authentication failed", "no such ", "unsupported startup parameter", "SSL required"];
 
-fn login_failure(error: tokio_postgres::Error, route: &Route, wished: Encryption) -> Failure {
-    if let Some(failure) = Failure::of_tls(&error) {
+fn login_failure(error: tokio_postgres::Error, route: &Route, wished: Encryption) -> AttemptError {
+    if let Some(failure) = AttemptError::of_tls(&error) {
         return failure;
     }
     let message = error.as_db_error().map_or("", |report| report.message());
@@ -82,16 +82,17 @@ fn login_failure(error: tokio_postgres::Error, route: &Route, wished: Encryption
     let error = convert(error);
     let error =
         if may_pass { ConnectError::Unavailable(error) } else { ConnectError::Rejected(error) };
-    if is_this_way { Failure::ThisWay(error) } else { Failure::EitherWay(error) }
+    if is_this_way { AttemptError::ThisWay(error) } else { AttemptError::EitherWay(error) }
 }
 
 impl Wire {
     pub(super) async fn connect(
         mut route: Route,
         schema_changes: Arc<AtomicU64>,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, AttemptError> {
         let login = route.endpoint.login().await;
-        let login = login.map_err(|error| Failure::EitherWay(ConnectError::Unavailable(error)))?;
+        let login =
+            login.map_err(|error| AttemptError::EitherWay(ConnectError::Unavailable(error)))?;
         let (target, settings) = (route.endpoint.target(), &route.settings);
         let mut config = tokio_postgres::Config::new();
         config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
@@ -108,17 +109,17 @@ impl Wire {
 
         let wished = route.encryption;
         let (mut socket, end_point) = route.open().await?;
-        let seen = Arc::new(Seen::new(schema_changes));
+        let server = Arc::new(ServerState::new(schema_changes));
         if route.mode == Mode::Transaction {
-            socket = Box::new(Unnamed::new(socket, seen.type_look_up.clone()));
+            socket = Box::new(Unnamed::new(socket, server.type_look_up.clone()));
         }
         let (client, mut connection) = config
-            .connect_raw(socket, Tapper { seen: seen.clone(), end_point })
+            .connect_raw(socket, Tapper { server: server.clone(), end_point })
             .await
             .map_err(|error| login_failure(error, &route, wished))?;
 
-        let news = Arc::new(News::default());
-        let guard = TaskGuard(news.clone(), seen.clone());
+        let events = Arc::new(TaskEvents::default());
+        let guard = TaskGuard(events.clone(), server.clone());
         let task = tokio::spawn(async move {
             let guard = guard;
             while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
@@ -139,8 +140,8 @@ impl Wire {
         let cancel_token = client.cancel_token();
         Ok(Self {
             client: RwLock::new(Some(client)),
-            seen,
-            news,
+            server,
+            events,
             route,
             cancel_token,
             abort: task.abort_handle(),
@@ -150,12 +151,12 @@ impl Wire {
 
     #[inline]
     pub(crate) fn closed(&self) -> Option<Error> {
-        self.news.ended.get().cloned()
+        self.events.ended.get().cloned()
     }
 
     /// Waits until the connection has closed, and tells why.
     pub(crate) async fn until_closed(&self) -> Error {
-        let task_ended = self.news.task_ended.notified();
+        let task_ended = self.events.task_ended.notified();
         if self.closed().is_none() {
             task_ended.await;
         }
@@ -164,7 +165,7 @@ impl Wire {
 
     /// Has the connection's task pass notifications to `deliver`; without one it drops them.
     pub(crate) fn on_notification(&self, deliver: impl Fn(Notification) + Send + Sync + 'static) {
-        self.news.on_notification.get_or_init(|| Box::new(deliver));
+        self.events.on_notification.get_or_init(|| Box::new(deliver));
     }
 
     pub(super) fn settings(&self) -> &Settings {
@@ -199,7 +200,7 @@ impl Wire {
     }
 
     pub(crate) fn client_mut(&self) -> Result<RwLockMappedWriteGuard<'_, Client>> {
-        self.seen.failures.begin_raw_use();
+        self.server.failures.begin_raw_use();
         let client = self
             .client
             .try_write()
@@ -211,7 +212,7 @@ impl Wire {
     /// Every error of the server's that a caller gets must pass here, or [`Self::drain`] gives it again.
     pub(crate) fn convert(&self, error: tokio_postgres::Error) -> Error {
         if let Some(report) = error.as_db_error() {
-            self.seen.failures.claim(Some(report.code().code()), report.message());
+            self.server.failures.claim(Some(report.code().code()), report.message());
         }
         self.closed().filter(|_| error.is_closed()).unwrap_or_else(|| convert(error))
     }
@@ -219,7 +220,7 @@ impl Wire {
     /// Converts a statement's error, once the transaction status after it is known.
     pub(crate) async fn settle(&self, error: tokio_postgres::Error) -> Error {
         if error.as_db_error().is_some() {
-            self.seen.ready_after_error().await;
+            self.server.ready_after_error().await;
         }
         self.convert(error)
     }
@@ -265,7 +266,7 @@ impl Wire {
         loop {
             match self.simple_query("").await {
                 Ok(reply) if matches!(reply[..], [SimpleQueryMessage::CommandComplete(_)]) => {
-                    return Ok(self.seen.failures.take_unclaimed().map(|report| {
+                    return Ok(self.server.failures.take_unclaimed().map(|report| {
                         let detail = report.message.clone();
                         Error::database(report).with_detail(detail)
                     }));
@@ -282,13 +283,13 @@ impl Wire {
         let opened = self.route.clone().open().await;
         let (socket, end_point) =
             opened.map_err(|failure| ConnectError::from(failure).error().clone())?;
-        let tapper = Tapper { seen: Arc::default(), end_point };
-        self.seen.failures.expect_cancel();
+        let tapper = Tapper { server: Arc::default(), end_point };
+        self.server.failures.expect_cancel();
         self.cancel_token.cancel_query_raw(socket, tapper).await.map_err(convert)
     }
 
     /// Logs in a second time as part of the connect that opened this, and so with its credentials.
-    pub(super) async fn twin(&self) -> Result<Self, Failure> {
+    pub(super) async fn twin(&self) -> Result<Self, AttemptError> {
         Self::connect(self.route.clone(), Arc::default()).await
     }
 
@@ -300,7 +301,7 @@ impl Wire {
         self.route.endpoint.connect(attempt).await.map_err(|failure| failure.error().clone())
     }
 
-    /// The driver says goodbye when its client is dropped.
+    /// The driver sends `Terminate` when its client is dropped.
     pub(super) async fn close(&self) {
         self.client.write().await.take();
         let _aborted = (&mut *self.task.lock().await).await;
@@ -311,7 +312,7 @@ impl Wire {
     }
 
     pub(crate) fn abort_with(&self, reason: Error) {
-        self.news.ended.get_or_init(|| reason);
+        self.events.ended.get_or_init(|| reason);
         self.abort.abort();
     }
 }

@@ -77,7 +77,7 @@ async fn savepoints_nest_and_recover_from_errors(flavor: Flavor) {
     let rolled_back = tx.transaction().await.unwrap();
     insert(&rolled_back, 3).await.unwrap();
     rolled_back.rollback().await.unwrap();
-    // An abandoned stream dooms only its savepoint.
+    // An abandoned stream aborts only its savepoint.
     let dropped = tx.transaction().await.unwrap();
     insert(&dropped, 4).await.unwrap();
     drop(dropped.query_raw("SELECT generate_series(1, $1)", [500_000_000]).await.unwrap());

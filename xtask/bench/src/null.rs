@@ -33,7 +33,7 @@ impl Connection {
 
     /// All that the pool does for a statement.
     pub async fn query(&self, sql: &str) -> Result<u64> {
-        let call = Call { kind: StatementKind::Query, limits: None, parameters: None };
+        let call = Call::new(StatementKind::Query, None, None);
         let mut run = self.lease.start(sql, call).await?;
         run.row()?;
         run.finish(Ok(0))
@@ -77,11 +77,7 @@ impl Session for Null {
     }
 
     fn state(&self) -> SessionState {
-        SessionState {
-            in_transaction: false,
-            rolled_back: false,
-            syntax: Syntax::new(Dialect::Standard),
-        }
+        SessionState::new(Syntax::new(Dialect::Standard), false)
     }
 
     async fn query(&self, _: &str) -> Result<Option<String>> {

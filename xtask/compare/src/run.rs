@@ -122,7 +122,7 @@ pub async fn run(flavor: Flavor, plan: &Plan) -> Result<Report> {
     for _ in 0..plan.concurrency.min(numbers.len()) {
         all_twins.push(Twins::on(&server, plan.uses_pool).await?);
     }
-    let run = Run {
+    let run = Runner {
         plan,
         topics,
         started,
@@ -149,7 +149,7 @@ pub async fn run(flavor: Flavor, plan: &Plan) -> Result<Report> {
     Ok(Report { elapsed: started.elapsed(), ..run.report.into_inner() })
 }
 
-struct Run<'a> {
+struct Runner<'a> {
     plan: &'a Plan,
     topics: Topics,
     started: Instant,
@@ -159,7 +159,7 @@ struct Run<'a> {
     report: RefCell<Report>,
 }
 
-impl Run<'_> {
+impl Runner<'_> {
     fn script(&self, number: usize) -> Script {
         let outside_change = number.is_multiple_of(self.plan.outside_change_every);
         generate(&self.topics, self.plan.seed, number, self.plan.length, outside_change)

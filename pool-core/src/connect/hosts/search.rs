@@ -138,7 +138,7 @@ impl<'a> Search<'a> {
 
     fn head_start(&self, host: usize) -> Duration {
         let hosts = &self.opener.hosts;
-        // A writer asks another host only when it has lost its own, and is then in a hurry.
+        // A writer tries another host only when it has lost its own, so its head starts may be shorter.
         let least = if hosts.is_writer { RETRY_PERIOD } else { HEAD_START };
         match hosts.state(host) {
             HostState { health: HostHealth::Failing, .. } => RETRY_PERIOD,

@@ -249,6 +249,9 @@ impl Run {
     }
 
     /// Counts a row that has arrived.
+    ///
+    /// # Errors
+    /// Past `max_rows` or `read_timeout`, or if the run has been stopped. The driver drops the run.
     #[inline]
     pub fn row(&mut self) -> Result<()> {
         self.rows += 1;
@@ -305,6 +308,9 @@ impl Run {
     }
 
     /// Counts memory that a collecting call now holds.
+    ///
+    /// # Errors
+    /// Past `max_result_size`. The driver drops the run.
     #[inline]
     pub fn hold(&mut self, bytes: usize) -> Result<()> {
         self.bytes_left =

@@ -1,7 +1,7 @@
 //! Judging `CREATE`, `ALTER`, `DROP` and the commands that look after tables.
 
 use super::references::Access;
-use super::scan::{Seen, Until};
+use super::scan::{Clauses, Until};
 use super::{Facts, Kind, Reader};
 use crate::sql::calls::{Place, last_part};
 use crate::sql::split::{object_kind, pass_statement};
@@ -38,7 +38,7 @@ impl Reader<'_, '_> {
         // An extension's script can load code and change settings.
         self.effects.dirties_session |= kind.is_word("extension");
 
-        let mut seen = Seen::default();
+        let mut seen = Clauses::default();
         seen.temporary_schema = !mysql && head.iter().any(names_temporary_schema);
         // The object itself is temporary, and not just something that its definition names.
         let name = rest.iter().skip(1).find(|token| !token.is_any_word(&["if", "not", "exists"]));

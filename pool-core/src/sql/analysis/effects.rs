@@ -5,6 +5,7 @@ use crate::sql::Syntax;
 
 /// A statement that steers a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Control {
     /// `BEGIN`, `START TRANSACTION`, `XA START`.
     Begin,

@@ -16,6 +16,7 @@ use crate::sql::{Dialect, Token, TokenKind};
 /// Names are as the server resolves them: PostgreSQL's are cut to 63 bytes and, unless quoted, in
 /// lower case. MySQL's are as written.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Reference {
     /// What sort of object it is.
     pub kind: ObjectKind,

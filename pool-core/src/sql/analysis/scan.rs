@@ -37,12 +37,12 @@ pub(super) struct Scan {
     outer: SmallVec<[Tables; 4]>,
     /// Among the variables after MySQL's `INTO`.
     in_into: bool,
-    seen: Seen,
+    seen: Clauses,
 }
 
 /// What a scan came across, for the statement's verb to judge.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Seen {
+pub(super) struct Clauses {
     /// A built-in function or a clause that writes something other than rows.
     pub(super) writes: bool,
     /// An `INSERT`, `UPDATE`, `DELETE` or `MERGE`.
@@ -89,13 +89,13 @@ impl Reader<'_, '_> {
     }
 
     /// Reads on from the current token, and notes references and the effects of built-in functions.
-    pub(super) fn scan(&mut self, place: Place, until: Until) -> Seen {
+    pub(super) fn scan(&mut self, place: Place, until: Until) -> Clauses {
         let mut scan = Scan {
             calls: Calls::new(self.syntax.dialect, place, self.window.peek(0).offset),
             tables: Tables::default(),
             outer: SmallVec::new(),
             in_into: false,
-            seen: Seen::default(),
+            seen: Clauses::default(),
         };
         let mut cases = OpenCases::default();
         loop {
@@ -166,7 +166,7 @@ impl Reader<'_, '_> {
     }
 
     /// Notes what a built-in function does. Its arguments, if any, open at the current token.
-    fn built_in_call(&mut self, class: Class, name: Token<'_>, seen: &mut Seen) {
+    fn built_in_call(&mut self, class: Class, name: Token<'_>, seen: &mut Clauses) {
         if !class.is(Class::WRITES
             .or(Class::CHANGES_SESSION)
             .or(Class::READS_SESSION)

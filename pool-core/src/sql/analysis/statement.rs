@@ -184,23 +184,25 @@ impl Reader<'_, '_> {
                 Facts::write(Kind::Write)
             }
             (_, Create | Alter | Drop) => self.definition(),
-            (_, Truncate) => self.upkeep(Kind::Ddl, Some(Access::DELETE)),
+            (_, Truncate) => self.maintenance(Kind::Ddl, Some(Access::DELETE)),
             (_, Grant | Revoke) | (Postgres, Reassign | Security | Import) | (MySql, Rename) => {
                 self.effects.changes_schema = true;
-                self.upkeep(
+                self.maintenance(
                     Kind::Ddl,
                     second.is_any_word(&["table", "tables"]).then_some(Access::DEFINE),
                 )
             }
-            (Postgres, Comment) => self.upkeep(Kind::Ddl, None),
-            (Postgres, Checkpoint | Notify) => self.upkeep(Kind::Other, None),
+            (Postgres, Comment) => self.maintenance(Kind::Ddl, None),
+            (Postgres, Checkpoint | Notify) => self.maintenance(Kind::Other, None),
             (Postgres, Reindex) => {
                 self.note_concurrently();
-                self.upkeep(Kind::Other, Some(Access::DEFINE))
+                self.maintenance(Kind::Other, Some(Access::DEFINE))
             }
             (_, Analyze)
             | (Postgres, Vacuum | Cluster | Refresh)
-            | (MySql, Optimize | Repair | Check) => self.upkeep(Kind::Other, Some(Access::DEFINE)),
+            | (MySql, Optimize | Repair | Check) => {
+                self.maintenance(Kind::Other, Some(Access::DEFINE))
+            }
             (MySql, Checksum | Help) => Facts::read(Kind::Query),
             (MySql, Kill) => {
                 self.window.advance(1 + usize::from(second.is_any_word(&["query", "connection"])));
@@ -241,7 +243,7 @@ impl Reader<'_, '_> {
     }
 
     /// A command that holds no expression. With `access`, it is followed by tables.
-    fn upkeep(&mut self, kind: Kind, access: Option<Access>) -> Facts {
+    fn maintenance(&mut self, kind: Kind, access: Option<Access>) -> Facts {
         self.effects.may_commit |= !self.is_postgres();
         if let Some(access) = access {
             self.list_of_tables(access);

@@ -71,6 +71,7 @@ pub struct Lexer<'a> {
 
 /// A make of MySQL and its version, written as in a conditional comment: 80036 is 8.0.36.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum MySqlVersion {
     /// Oracle's MySQL.
     MySql(u32),

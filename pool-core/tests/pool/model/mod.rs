@@ -93,7 +93,7 @@ async fn operator(server: Arc<Server>, pool: Pool, mut chance: Chance) {
     }
 }
 
-/// Upkeep's next round would hide a lost wake-up, so this looks in between.
+/// The maintenance task's next round would hide a lost wake-up, so this looks in between.
 async fn inspector(pool: Pool, max_uses: Option<u64>, mut chance: Chance) {
     for _ in 0..40 {
         sleep(chance.time() / 4).await;

@@ -102,7 +102,7 @@ impl PgSession {
 
     /// Inside a transaction a savepoint undoes the settings, and a failure.
     async fn read_catalog(&self, query: &str) -> Result<Vec<SimpleQueryRow>> {
-        let in_transaction = self.wire.seen.in_transaction.load(Relaxed);
+        let in_transaction = self.wire.server.in_transaction.load(Relaxed);
         let sql = match in_transaction {
             true => format!("SAVEPOINT pool_look_up; {SETTINGS}; {query}; {UNDO}"),
             false => format!("{SETTINGS}; {query}"),

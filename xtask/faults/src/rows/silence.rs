@@ -145,7 +145,7 @@ async fn the_deadline_holds_and_the_slot_comes_back(stage: &Stage) -> Result<()>
         let (config, proxy) = stage.proxied_for_silence();
         let pool = stage.pool(config).await?;
         go_silent(stage, &proxy, pool.get().await?, moment).await?;
-        // One cleanup_timeout for the step that hangs, and one for the goodbye.
+        // One cleanup_timeout for the step that hangs, and one for the close.
         stage.time("slot back in", until_at_rest(&pool).await?, ms(2250));
         same("connections kept", pool.status().total, 0)
     };

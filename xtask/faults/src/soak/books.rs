@@ -11,15 +11,15 @@ pub(super) const TOTAL: i64 = ACCOUNTS * OPENING_BALANCE;
 
 /// What a teller knows of a transfer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum Outcome {
     Acknowledged,
     Failed,
     /// The error said `may_have_committed`, or the future was dropped while it could commit.
     Unknown,
 }
 
-/// Each transfer's fate, by its id.
-pub(super) struct Books(Vec<Fate>);
+/// Each transfer's outcome, by its id.
+pub(super) struct Books(Vec<Outcome>);
 
 impl Books {
     pub(super) async fn open(db: &TestDb) -> Self {
@@ -37,21 +37,21 @@ impl Books {
 
     /// Gives a new transfer its id. It counts as failed until the teller says otherwise.
     pub(super) fn begin(&mut self) -> usize {
-        self.0.push(Fate::Failed);
+        self.0.push(Outcome::Failed);
         self.0.len() - 1
     }
 
-    pub(super) fn record(&mut self, id: usize, fate: Fate) {
-        self.0[id] = fate;
+    pub(super) fn record(&mut self, id: usize, outcome: Outcome) {
+        self.0[id] = outcome;
     }
 
-    pub(super) fn count(&self, fate: Fate) -> usize {
-        self.0.iter().filter(|&&own| own == fate).count()
+    pub(super) fn count(&self, outcome: Outcome) -> usize {
+        self.0.iter().filter(|&&own| own == outcome).count()
     }
 
     /// The heap that these books take, which is not the pool's.
     pub(super) fn size(&self) -> usize {
-        self.0.capacity() * size_of::<Fate>()
+        self.0.capacity() * size_of::<Outcome>()
     }
 
     pub(super) async fn audit(&self, db: &TestDb) -> Result<()> {
@@ -62,13 +62,13 @@ impl Books {
             balances[payer as usize] -= amount;
             balances[payee as usize] += amount;
         }
-        for (id, (fate, times)) in self.0.iter().zip(times_stored).enumerate() {
-            let is_right = match fate {
-                Fate::Acknowledged => times == 1,
-                Fate::Failed => times == 0,
-                Fate::Unknown => times <= 1,
+        for (id, (outcome, times)) in self.0.iter().zip(times_stored).enumerate() {
+            let is_right = match outcome {
+                Outcome::Acknowledged => times == 1,
+                Outcome::Failed => times == 0,
+                Outcome::Unknown => times <= 1,
             };
-            ensure!(is_right, "transfer {id} is {fate:?}, and was stored {times} times");
+            ensure!(is_right, "transfer {id} is {outcome:?}, and was stored {times} times");
         }
         let stored = numbers::<1>(db, "SELECT balance FROM accounts ORDER BY id").await?.concat();
         same("the total", stored.iter().sum(), TOTAL)?;

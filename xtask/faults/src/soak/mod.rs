@@ -17,7 +17,7 @@ use pool_testkit::{Flavor, Lose, Proxy, Server, TestDb};
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 
-use self::books::{Books, Fate};
+use self::books::{Books, Outcome};
 use crate::expect::{ms, secs, until};
 use crate::stage::{Stage, pipelined};
 use crate::{HEAP, MAX_ACTIVE, Pace};
@@ -103,7 +103,7 @@ pub async fn run(flavor: Flavor, length: Duration, seed: u64) -> Result<Summary>
         sleep(ms(1100)).await;
         stage.check_pools().await.with_context(|| format!("after round {rounds}"))?;
         let metrics = Handle::current().metrics();
-        // Upkeep, and on PostgreSQL one for each connection.
+        // The maintenance task, and on PostgreSQL one for each connection.
         let tasks = 1 + stage.sql.pick(MAX_ACTIVE, 0);
         let settled = until("the tasks have ended", async || metrics.num_alive_tasks() <= tasks);
         settled.await.with_context(|| format!("{} tasks", metrics.num_alive_tasks()))?;
@@ -118,9 +118,9 @@ pub async fn run(flavor: Flavor, length: Duration, seed: u64) -> Result<Summary>
         ensure!(now.0 <= first.0 + HEAP_NOISE, "the heap grew from {} to {} bytes", first.0, now.0);
         return Ok(Summary {
             rounds,
-            acknowledged: books.count(Fate::Acknowledged),
-            failed: books.count(Fate::Failed),
-            unknown: books.count(Fate::Unknown),
+            acknowledged: books.count(Outcome::Acknowledged),
+            failed: books.count(Outcome::Failed),
+            unknown: books.count(Outcome::Unknown),
             reads,
             heap: [first.0, now.0],
             tasks: [first.1, now.1],
@@ -170,7 +170,7 @@ async fn stage_faults(
         // As the server's TCP keepalive would, this ends the sessions that nobody can reach.
         proxy.restore();
         proxy.cut_silent();
-        let acknowledged = || books.borrow().count(Fate::Acknowledged);
+        let acknowledged = || books.borrow().count(Outcome::Acknowledged);
         let before = acknowledged();
         let recovered = until("transfers succeed again", async || acknowledged() > before + 10);
         recovered.await.with_context(|| format!("after {fault:?}"))?;

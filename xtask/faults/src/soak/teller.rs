@@ -6,7 +6,7 @@ use pool_core::Result;
 use pool_either::Pool;
 use tokio::time::{sleep, timeout};
 
-use super::books::{ACCOUNTS, Books, Fate};
+use super::books::{ACCOUNTS, Books, Outcome};
 use crate::expect::{ms, secs};
 
 const RECORD: &str = "INSERT INTO transfers VALUES (?, ?, ?, ?)";
@@ -23,14 +23,14 @@ pub(super) async fn work(
         let patience = if random.u8(..5) == 0 { ms(random.u64(..10)) } else { secs(60) };
         let could_commit = Cell::new(false);
         let attempt = timeout(patience, transfer(pool, id as i64, &could_commit, &mut random));
-        let fate = match attempt.await {
-            Ok(Ok(())) => Fate::Acknowledged,
-            Ok(Err(error)) if error.may_have_committed() => Fate::Unknown,
-            Err(_dropped) if could_commit.get() => Fate::Unknown,
-            Ok(Err(_)) | Err(_) => Fate::Failed,
+        let outcome = match attempt.await {
+            Ok(Ok(())) => Outcome::Acknowledged,
+            Ok(Err(error)) if error.may_have_committed() => Outcome::Unknown,
+            Err(_dropped) if could_commit.get() => Outcome::Unknown,
+            Ok(Err(_)) | Err(_) => Outcome::Failed,
         };
-        books.borrow_mut().record(id, fate);
-        if fate != Fate::Acknowledged {
+        books.borrow_mut().record(id, outcome);
+        if outcome != Outcome::Acknowledged {
             sleep(ms(5)).await;
         }
     }

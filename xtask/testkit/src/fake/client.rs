@@ -45,7 +45,7 @@ impl Connection {
 
     /// Runs a statement that gives `rows` rows. The stream keeps the session out of the pool.
     pub async fn stream(&self, sql: &str, rows: u64) -> Result<Rows> {
-        let call = Call { kind: StatementKind::Query, limits: None, parameters: None };
+        let call = Call::new(StatementKind::Query, None, None);
         let mut run = self.lease.start(sql, call).await?;
         run.consult_catalog().await?;
         let (sql, session) = (run.sql().clone(), self.lease.session::<FakeSession>());

@@ -40,7 +40,7 @@ pub enum Step {
     Rollback,
     /// Resetting the session.
     Reset,
-    /// The polite goodbye.
+    /// A graceful close.
     Close,
     /// Ending a session over another connection.
     Terminate,
@@ -103,11 +103,10 @@ impl Ending {
     pub(super) fn result(self) -> pool_core::Result<()> {
         match self {
             Self::Success => Ok(()),
-            Self::Error(sqlstate) => Err(Error::database(ServerError {
-                sqlstate: Some(sqlstate.to_owned()),
-                message: "a scripted failure".to_owned(),
-                ..ServerError::default()
-            })),
+            Self::Error(sqlstate) => Err(Error::database(ServerError::new(
+                Some(sqlstate.to_owned()),
+                "a scripted failure",
+            ))),
             Self::Disconnect => Err(disconnected()),
         }
     }

@@ -252,11 +252,10 @@ impl Session for FakeSession {
     }
 
     fn state(&self) -> SessionState {
-        SessionState {
-            in_transaction: self.backend(|backend| backend.in_transaction).unwrap_or(false),
-            rolled_back: false,
-            syntax: Syntax::new(Dialect::Standard),
-        }
+        SessionState::new(
+            Syntax::new(Dialect::Standard),
+            self.backend(|backend| backend.in_transaction).unwrap_or(false),
+        )
     }
 
     async fn query(&self, sql: &str) -> Result<Option<String>> {
