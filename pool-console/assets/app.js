@@ -121,7 +121,7 @@ async function refresh() {
   if (!paused && !document.hidden) timer = setTimeout(refresh, POLL_MS);
 }
 
-/** The last figures stay, marked as old, until a refresh patches the banner away. */
+/** The last figures stay, marked as old, until a successful refresh removes the banner. */
 function showOffline(error) {
   if (!(error instanceof Refusal)) console.error(error);
   app.querySelector('.offline')?.remove();

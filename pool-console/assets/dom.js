@@ -14,7 +14,7 @@ export function h(name, ...children) {
   for (const [key, value] of Object.entries(attributes)) {
     if (!isPresent(value)) continue;
     if (PROPERTIES.includes(key)) element[key] = value;
-    // The content security policy refuses the style attribute, but not this.
+    // The content security policy refuses the style attribute, but allows setting styles from script.
     else if (key === 'style') element.style.cssText = value;
     else element.setAttribute(key, value);
   }

@@ -86,7 +86,7 @@ function toast(text) {
   toastTimer = setTimeout(() => (element.textContent = ''), 6000);
 }
 
-/** The page changes each second, so the question repeats exactly what the click has caught. */
+/** Rows move each second, so the confirmation names exactly what was clicked. */
 function ask({ question, detail, verb }) {
   const dialog = document.getElementById('confirm');
   const button = (name, value, text) => h(name, { onclick: () => dialog.close(value) }, text);

@@ -36,8 +36,9 @@ pub(crate) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     })
 }
 
-/// Nested at `/admin/pools`, the page's folder is `/admin/`, so its links begin with `pools/`. They
-/// stay relative, since a proxy may have taken a prefix off the path.
+/// Serves the page, with its links adjusted to where it is nested. At `/admin/pools` a browser
+/// resolves links against `/admin/`, so they must begin with `pools/`. They stay relative, because
+/// a proxy may have removed a prefix from the path.
 async fn page(OriginalUri(uri): OriginalUri) -> Html<String> {
     const NOT_PLAIN: &AsciiSet =
         &NON_ALPHANUMERIC.remove(b'%').remove(b'-').remove(b'_').remove(b'.').remove(b'~');

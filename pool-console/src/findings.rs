@@ -8,15 +8,18 @@ use pool_core::report::{Holder, Phase};
 use pool_core::{StatementId, Status};
 use serde::Serialize;
 
-use crate::monitor::{PoolReading, Trend};
+use crate::monitor::{PoolSnapshot, Trend};
 
-/// With callers waiting, a borrower that has held on for this long is to blame.
+/// While callers are waiting, a borrower that has held a connection for this long is reported as
+/// the cause.
 const BLOCKING: Duration = Duration::from_secs(1);
-/// With none waiting, one that has held on for this long is worth a warning.
-const LINGERING: Duration = Duration::from_secs(5);
-/// A queue that has lasted for this many samples is no passing burst.
-const LASTING_QUEUE: usize = 3;
-const MOST_SUSPECTS: usize = 3;
+/// A statement or idle transaction that lasts this long gets a warning, even if no caller is
+/// waiting.
+const LONG_RUNNING: Duration = Duration::from_secs(5);
+/// Callers must have been waiting for this many samples in a row before the pool is reported as
+/// overloaded, so that a short burst is not.
+const OVERLOAD_SAMPLES: usize = 3;
+const MAX_LONG_RUNNING_FINDINGS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,7 +34,7 @@ pub(crate) struct Finding {
     kind: &'static str,
     title: String,
     detail: String,
-    /// The statement to blame.
+    /// The statement that causes the problem.
     sql: Option<String>,
     /// The line that borrowed the connections.
     site: Option<String>,
@@ -44,7 +47,7 @@ impl Finding {
         Self { severity, kind, title, detail, sql: None, site: None, statements: Vec::new() }
     }
 
-    fn blaming(self, group: &Group<'_>) -> Self {
+    fn caused_by(self, group: &Group<'_>) -> Self {
         Self {
             sql: group.first.sql.clone(),
             site: Some(group.first.site.to_string()),
@@ -54,7 +57,7 @@ impl Finding {
     }
 }
 
-/// Holders that do the same from the same line.
+/// Borrowers that have the same call site, phase and running statement.
 struct Group<'a> {
     first: &'a Holder,
     count: u64,
@@ -64,7 +67,7 @@ struct Group<'a> {
 }
 
 impl Group<'_> {
-    /// What they do with `connections`, and for how long.
+    /// A sentence that says what the group is doing with `connections`, and for how long.
     fn describe(&self, connections: &str) -> String {
         let up_to = if self.count > 1 { "up to " } else { "" };
         let time = format!("{up_to}{:.1} s", self.longest.as_secs_f64());
@@ -78,21 +81,24 @@ impl Group<'_> {
         format!("This {who} holds {connections} (borrowed {time} ago), {state}.")
     }
 
-    /// A job may keep a connection for hours, so long as each of its statements is quick.
-    fn lingers(&self, leak_threshold: Option<Duration>) -> bool {
+    /// Whether the group deserves a warning. A running statement is judged by its own time and not
+    /// by the borrow's, because a job may rightly keep a connection for hours to run quick
+    /// statements.
+    fn is_long_running(&self, leak_threshold: Option<Duration>) -> bool {
         match self.first.phase {
-            Phase::InServer | Phase::ReadingRows => self.first.running >= LINGERING,
-            Phase::IdleInTransaction => self.longest >= LINGERING,
+            Phase::InServer | Phase::ReadingRows => self.first.running >= LONG_RUNNING,
+            Phase::IdleInTransaction => self.longest >= LONG_RUNNING,
             _ => leak_threshold.is_some_and(|threshold| self.longest >= threshold),
         }
     }
 }
 
-/// The group that has held its connections for the most time first.
+/// Groups the holders, and sorts the groups by their total hold time, the longest first.
 fn groups(holders: &[Holder]) -> Vec<Group<'_>> {
     let mut groups = BTreeMap::new();
     for holder in holders {
-        // Idle holders from one line are one leak, whatever each of them ran last.
+        // Group idle holders by call site alone, whatever each ran last, so that one leak gives one
+        // finding.
         let running = holder.statement.and(holder.sql.as_deref());
         let (zero, statements) = (Duration::ZERO, Vec::new());
         let empty = Group { first: holder, count: 0, longest: zero, total: zero, statements };
@@ -114,17 +120,17 @@ fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// What the findings are drawn from.
-pub(crate) struct Evidence<'a> {
-    pub(crate) reading: &'a PoolReading,
+/// The data from which the findings are computed.
+pub(crate) struct Inputs<'a> {
+    pub(crate) snapshot: &'a PoolSnapshot,
     pub(crate) status: Status,
     pub(crate) holders: &'a [Holder],
     pub(crate) trend: Trend,
     pub(crate) leak_threshold: Option<Duration>,
 }
 
-impl Evidence<'_> {
-    /// The gravest first.
+impl Inputs<'_> {
+    /// The findings, the most severe first.
     pub(crate) fn findings(&self) -> Vec<Finding> {
         let mut findings = Vec::from_iter(self.outage());
         findings.extend(self.holding());
@@ -135,7 +141,7 @@ impl Evidence<'_> {
     }
 
     fn outage(&self) -> Option<Finding> {
-        let report = &self.reading.report;
+        let report = &self.snapshot.report;
         let (kind, title, detail) = match &report.connect_error {
             _ if report.suspended => {
                 ("suspended", "The pool is suspended", "It lends nothing until resume() is called.")
@@ -158,8 +164,8 @@ impl Evidence<'_> {
                 let all = counted(max_active as u64, "connection");
                 let detail = group.describe(&format!("{} of {all}", group.count));
                 let finding = Finding::new(Severity::Critical, "exhausted", title, detail);
-                findings.push(finding.blaming(group));
-            } else if self.trend.waiting_samples >= LASTING_QUEUE {
+                findings.push(finding.caused_by(group));
+            } else if self.trend.waiting_samples >= OVERLOAD_SAMPLES {
                 let detail = format!(
                     "No borrower holds on for long: there is more work than max_active = \
                      {max_active} can serve."
@@ -167,8 +173,8 @@ impl Evidence<'_> {
                 findings.push(Finding::new(Severity::Warning, "overloaded", title, detail));
             }
         }
-        let lingering = groups.filter(|group| group.lingers(self.leak_threshold));
-        findings.extend(lingering.take(MOST_SUSPECTS).map(|group| {
+        let long_running = groups.filter(|group| group.is_long_running(self.leak_threshold));
+        findings.extend(long_running.take(MAX_LONG_RUNNING_FINDINGS).map(|group| {
             let (kind, title) = match group.first.phase {
                 Phase::InServer | Phase::ReadingRows => {
                     ("long_statement", "A statement is taking long")
@@ -177,13 +183,13 @@ impl Evidence<'_> {
                 _ => ("long_hold", "A connection has not come back"),
             };
             let detail = group.describe(&counted(group.count, "connection"));
-            Finding::new(Severity::Warning, kind, title.to_owned(), detail).blaming(group)
+            Finding::new(Severity::Warning, kind, title.to_owned(), detail).caused_by(group)
         }));
         findings
     }
 
     fn bulkhead(&self) -> Option<Finding> {
-        let report = self.reading.filters.get("bulkhead")?;
+        let report = self.snapshot.filters.get("bulkhead")?;
         let shape = report["slow"].as_array()?.iter().find(|shape| shape["limited"] == true)?;
         let title = "The bulkhead is holding back a slow statement".to_owned();
         let share = counted(report["share"].as_u64()?, "connection");
@@ -201,9 +207,10 @@ impl Evidence<'_> {
             let detail = format!("{borrows} failed in the last {seconds:.0} s.");
             findings.push(Finding::new(Severity::Warning, "failed_borrows", title, detail));
         }
-        // A duplicate key now and then is ordinary.
+        // Occasional errors, such as duplicate keys, are normal. Warn only from 5 errors and 5% of
+        // statements.
         if errors >= 5 && errors * 20 >= statements {
-            let latest = self.reading.stat.as_ref().and_then(|stat| stat.failed.first());
+            let latest = self.snapshot.stat.as_ref().and_then(|stat| stat.failed.first());
             let mut detail = format!("{errors} of {statements} failed in the last {seconds:.0} s.");
             if let Some(error) = latest.and_then(|run| run.error.as_ref()) {
                 detail = format!("{detail} The latest: {}", error.message);

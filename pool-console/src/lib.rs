@@ -1,6 +1,6 @@
 //! A web console for every pool in the process, with a JSON API and Prometheus metrics.
 //!
-//! On a loopback port of its own, it makes up a token and prints its link:
+//! On a loopback port of its own, it generates a token and prints its link:
 //!
 //! ```no_run
 //! # async fn example() -> std::io::Result<()> {
@@ -29,10 +29,10 @@
 
 mod api;
 mod assets;
+mod error;
 mod findings;
 mod guard;
 mod monitor;
-mod problem;
 mod prometheus;
 mod route_layer;
 mod server;
@@ -63,6 +63,15 @@ pub struct Console<G = NoGuard> {
 pub struct NoGuard;
 
 /// Serves a read-only console on this loopback port: [`Console::serve`] with the defaults.
+///
+/// # Errors
+///
+/// Fails if the port cannot be bound, as when it is in use, or if the operating system gives no
+/// random bytes for the token.
+///
+/// # Panics
+///
+/// Panics outside a tokio runtime that has I/O enabled.
 pub async fn serve(port: u16) -> io::Result<Server> {
     Console::new().serve(port).await
 }
@@ -93,7 +102,7 @@ impl Console {
         Console { guard: Guard::token(token.as_ref()), actions: self.actions }
     }
 
-    /// Admits the requests of which `admits` says true. It sees the headers, and the extensions
+    /// Admits the requests for which `admits` returns true. It sees the headers, and the extensions
     /// that the application's own layers have added.
     ///
     /// ```
@@ -106,11 +115,20 @@ impl Console {
     where
         F: Future<Output = bool> + Send + 'static,
     {
-        Console { guard: Guard::own(admits), actions: self.actions }
+        Console { guard: Guard::custom(admits), actions: self.actions }
     }
 
-    /// Makes up a token, serves on this loopback port (any free one for 0) in a task of its own,
+    /// Generates a token, serves on this loopback port (any free one for 0) in a background task,
     /// and prints the link, which holds the token, on standard error.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the port cannot be bound, as when it is in use, or if the operating system gives no
+    /// random bytes for the token.
+    ///
+    /// # Panics
+    ///
+    /// Panics outside a tokio runtime that has I/O enabled.
     pub async fn serve(self, port: u16) -> io::Result<Server> {
         let token = guard::random_secret()?;
         Server::start(self.token(&token), port, Some(&token)).await
@@ -130,8 +148,16 @@ impl Console<Guard> {
             .with_state(app)
     }
 
-    /// Serves on this loopback port (any free one for 0) in a task of its own, and prints the
-    /// link, without the token, on standard error.
+    /// Serves on this loopback port (any free one for 0) in a background task, and prints the link,
+    /// without the token, on standard error.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the port cannot be bound, as when it is in use.
+    ///
+    /// # Panics
+    ///
+    /// Panics outside a tokio runtime that has I/O enabled.
     pub async fn serve(self, port: u16) -> io::Result<Server> {
         Server::start(self, port, None).await
     }

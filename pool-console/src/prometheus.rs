@@ -6,24 +6,24 @@ use std::fmt::Display;
 use pool_core::Pool;
 use pool_filters::stat::{Latency, StatReport};
 
-use crate::monitor::PoolReading;
+use crate::monitor::PoolSnapshot;
 
 /// Each is a bound of `stat`'s own buckets, so the counts are exact.
 const BOUNDS_MS: [f64; 16] =
     [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 25.0, 50.0, 100.0, 250.0, 500.0, 1e3, 2.5e3, 10e3, 30e3];
 
-pub(crate) fn text(pools: &[(&Pool, &PoolReading)]) -> String {
+pub(crate) fn text(pools: &[(&Pool, &PoolSnapshot)]) -> String {
     let mut families = BTreeMap::new();
-    for (pool, reading) in pools {
+    for (pool, snapshot) in pools {
         let name = pool.name().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        // Two pools may have one name.
+        // Label by id too, because two pools may have the same name.
         let labels = format!(r#"pool="{name}",id="{}""#, pool.id());
         let mut series = Series { families: &mut families, labels };
-        series.of_pool(pool, reading);
-        if let Some(stat) = &reading.stat {
+        series.of_pool(pool, snapshot);
+        if let Some(stat) = &snapshot.stat {
             series.of_stat(stat);
         }
-        if let Some(wall) = reading.filters.get("wall") {
+        if let Some(wall) = snapshot.filters.get("wall") {
             series.of_wall(wall);
         }
     }
@@ -37,8 +37,8 @@ struct Series<'a> {
 }
 
 impl Series<'_> {
-    fn of_pool(&mut self, pool: &Pool, reading: &PoolReading) {
-        let (status, counters) = (pool.status(), &reading.report.counters);
+    fn of_pool(&mut self, pool: &Pool, snapshot: &PoolSnapshot) {
+        let (status, counters) = (pool.status(), &snapshot.report.counters);
         for (state, count) in [
             ("active", status.active),
             ("idle", status.idle),

@@ -9,7 +9,8 @@ use pool_filters::stat::Scope;
 use tower_layer::Layer;
 use tower_service::Service;
 
-/// A client may invent methods, and each would take a row of the table.
+/// Other methods are grouped as `OTHER`. A client can send any method name, and each would
+/// otherwise take a row in the table of scopes.
 const METHODS: [&str; 9] =
     ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
 

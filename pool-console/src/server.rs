@@ -19,7 +19,7 @@ impl Server {
     pub(crate) async fn start(
         console: Console<Guard>,
         port: u16,
-        made_up_token: Option<&str>,
+        generated_token: Option<&str>,
     ) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(|error| {
             let message = format!("the pool console cannot listen on 127.0.0.1:{port}: {error}");
@@ -27,7 +27,7 @@ impl Server {
         })?;
         let address = listener.local_addr()?;
         // A browser sends no fragment, so the token reaches no access log and no Referer.
-        let fragment = made_up_token.map(|token| format!("#token={token}")).unwrap_or_default();
+        let fragment = generated_token.map(|token| format!("#token={token}")).unwrap_or_default();
         let link = format!("http://{address}/{fragment}");
         let task = tokio::spawn(axum::serve(listener, console.router::<()>()).into_future());
         eprintln!("Pool console: {link}");
@@ -39,7 +39,7 @@ impl Server {
         self.address
     }
 
-    /// The link that was printed. It holds the token, if that was made up.
+    /// The link that was printed. It holds the token, if the console generated one.
     pub fn link(&self) -> &str {
         &self.link
     }

@@ -1,4 +1,4 @@
-//! The name of a statement's shape.
+//! The identifier of a statement's shape.
 
 use std::fmt;
 use std::num::ParseIntError;
@@ -8,7 +8,7 @@ use pool_core::filter::Sql;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use twox_hash::XxHash3_64;
 
-/// Names a statement's shape, alike in every pool and process and after any reset.
+/// Identifies a statement's shape. It is the same in every pool and process, and after any reset.
 ///
 /// It is written as 16 hexadecimal digits, since JavaScript cannot hold it as a number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,4 +1,4 @@
-//! What `trace` and `metrics` say alike, in OpenTelemetry's terms.
+//! The OpenTelemetry attributes that `trace` and `metrics` share.
 
 use pool_core::filter::{Ending, PoolInfo, Sql};
 use pool_core::sql::Command::{self, *};
@@ -6,23 +6,24 @@ use pool_core::target::Host;
 
 use crate::text::error_code;
 
-/// What stands for any value beyond a bounded set.
+/// The label for any value outside a bounded set.
 pub(crate) const OTHER: &str = "_OTHER";
 
-/// The commands that are told apart.
+/// The commands that get a label of their own. All others count as `Other`.
 #[rustfmt::skip]
 pub(crate) const VERBS: [Command; 22] = [
     Select, Insert, Update, Delete, With, Replace, Merge, Call, Copy, Begin, Start, Commit, Rollback,
     Savepoint, Release, Set, Show, Create, Alter, Drop, Truncate, Other,
 ];
 
-/// The place in [`VERBS`] of the statement's command.
+/// The index in [`VERBS`] of the statement's command.
 pub(crate) fn verb(sql: &Sql) -> usize {
     let command = sql.analysis().command();
     VERBS.iter().position(|&verb| verb == command).unwrap_or(VERBS.len() - 1)
 }
 
-/// `server.address` and `server.port`. With several hosts a statement's own is not known.
+/// `server.address` and `server.port`. Both are `None` if the pool has several hosts, because a
+/// filter is not told which of them runs a statement.
 pub(crate) fn server(pool: &PoolInfo) -> (Option<&str>, Option<u16>) {
     match &pool.target.hosts[..] {
         [Host::Tcp { name, port, .. }] => (Some(name), Some(*port)),
@@ -32,15 +33,15 @@ pub(crate) fn server(pool: &PoolInfo) -> (Option<&str>, Option<u16>) {
     }
 }
 
-/// Why a run did not complete.
-pub(crate) struct Failure {
+/// The attributes that say why a run did not complete.
+pub(crate) struct ErrorAttributes {
     /// `error.type`.
     pub(crate) code: String,
     /// Whether the code is the server's, and so is `db.response.status_code` too.
     pub(crate) from_server: bool,
 }
 
-impl Failure {
+impl ErrorAttributes {
     pub(crate) fn of(ending: Ending<'_>) -> Option<Self> {
         match ending {
             Ending::Dropped => Some(Self { code: "dropped".to_owned(), from_server: false }),

@@ -5,8 +5,8 @@ pub(crate) const BRIEF: usize = 400;
 
 const GAP: &str = " … ";
 
-/// `text` in at most `limit` bytes. It is the middle that goes, since long statements tend to differ
-/// in their last clauses.
+/// Shortens `text` to at most `limit` bytes. It removes the middle, because long statements tend to
+/// differ in their last clauses.
 pub(crate) fn abridge(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();

@@ -1,8 +1,8 @@
 use pool_core::sorter::{Failure, Sorter, SorterRegistration, Verdict};
 use pool_core::sql::Dialect;
 
-/// The sorter for MySQL, MariaDB, TiDB, OceanBase and their kin. Whatever Druid's
-/// `MySqlExceptionSorter` holds fatal keeps the connection from being lent again.
+/// The sorter for MySQL, MariaDB, TiDB, OceanBase and compatible servers. After any error that
+/// Druid's `MySqlExceptionSorter` treats as fatal, the connection is not lent again.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MySqlSorter;
 
@@ -14,7 +14,7 @@ pool_core::submit! {
     .asked_last()
 }
 
-/// The number under which proxies and MySQL itself report what has no number of its own.
+/// The generic error number, which proxies and MySQL use for errors that have no specific one.
 const UNKNOWN_ERROR: i32 = 1105;
 
 impl Sorter for MySqlSorter {
@@ -42,7 +42,8 @@ fn by_code(code: i32, message: &str) -> Verdict {
         // OceanBase. TiDB's ordinary errors have the same numbers without the sign.
         -9000..=-8000 => Verdict::Broken,
 
-        // 1290 names the server option that forbids the statement, and echoes nothing else.
+        // The message of 1290 names the server option that forbids the statement. It holds no user
+        // data, so it is safe to match on.
         1290 if message.contains("read-only") || message.contains("read_only") => Verdict::Suspect,
         1836 => Verdict::Suspect,
         1290 => Verdict::Retire,
@@ -54,7 +55,8 @@ fn by_code(code: i32, message: &str) -> Verdict {
     }
 }
 
-/// Java middleware between us and the server reports its own lost backends in words only.
+/// Classifies by the message. Java middleware in front of the server reports a lost backend
+/// connection only in the text, without a specific error number.
 fn by_message(message: &str) -> Verdict {
     const LOST_BACKEND: [&str; 4] = [
         "COMMUNICATIONS LINK FAILURE",

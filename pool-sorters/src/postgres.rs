@@ -1,7 +1,7 @@
 use pool_core::sorter::{Failure, Sorter, SorterRegistration, Verdict};
 use pool_core::sql::Dialect;
 
-/// The sorter for PostgreSQL and its kin. It never reads an error's text.
+/// The sorter for PostgreSQL and compatible servers. It never reads an error's text.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PostgresSorter;
 
@@ -24,9 +24,11 @@ impl Sorter for PostgresSorter {
             "57P01" | "57P02" | "57P03" | "57P04" | "57P05" => Verdict::Broken,
             // idle_in_transaction_session_timeout, transaction_timeout.
             "25P03" | "25P04" => Verdict::Broken,
-            // A write in a read-only transaction, as all are on a standby.
+            // A write in a read-only transaction. Every transaction on a standby is read-only, so
+            // there may have been a failover.
             "25006" => Verdict::Suspect,
-            // As a mere ERROR, class 08 is about a foreign server's connection, and ours lives on.
+            // With severity ERROR, class 08 is about the server's connection to a foreign server.
+            // Our own connection still works.
             state if state.starts_with("08") && failure.severity == Some("ERROR") => {
                 Verdict::Retire
             }

@@ -14,12 +14,12 @@ use pool_core::{Config, Error, ErrorKind, Result, async_trait};
 
 const OFFLINE: DbType = DbType::new("offline", Dialect::Standard, &["offline"]);
 
-/// Every URL leads nowhere.
+/// Accepts any `offline:` URL, and gives a placeholder host.
 const PROTOCOL: Protocol = Protocol::new("offline", &[OFFLINE], |_| {
     Ok(Target::new(OFFLINE, Host::Other("nowhere".into())))
 });
 
-/// A driver that opens no socket, and turns every connect down.
+/// A driver that opens no socket, and rejects every connect.
 struct Offline;
 
 impl Driver for Offline {

@@ -76,7 +76,7 @@ async fn place(
     let mut conn = pool.get().await.map_err(status)?;
     let mut tx = conn.transaction().await.map_err(status)?;
     let take = "UPDATE products SET stock = stock - ? WHERE name = ?";
-    // Signed, or the server refuses a difference below zero.
+    // Pass a signed number. With an unsigned one, the server fails if the difference is negative.
     tx.exec_drop(take, (i32::from(order.quantity), &order.product)).await.map_err(status)?;
     let left = "SELECT stock FROM products WHERE name = ?";
     // Returning early drops the transaction, which rolls it back.

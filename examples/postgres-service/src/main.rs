@@ -6,7 +6,7 @@
 //! curl localhost:3000/orders
 //! ```
 
-mod failure;
+mod error;
 mod orders;
 
 use std::net::SocketAddr;
@@ -73,7 +73,8 @@ async fn main() -> anyhow::Result<()> {
 async fn migrate(pool: &Pool) -> anyhow::Result<()> {
     let mut conn = pool.get().await?;
     let mut client = conn.raw().await?;
-    // Instances that start together take turns. The pool's reset of the session frees the lock.
+    // The lock makes instances that start together migrate one at a time. The pool releases it when
+    // it resets the session.
     client.batch_execute("SELECT pg_advisory_lock(1)").await?;
     let report = embedded::migrations::runner().run_async(&mut *client).await?;
     tracing::info!("applied {} migrations", report.applied_migrations().len());

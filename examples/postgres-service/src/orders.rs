@@ -16,7 +16,7 @@ use postgres_types::{FromSql, ToSql};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::failure::Failure;
+use crate::error::AppError;
 
 #[derive(Debug, Serialize, Deserialize, ToSql, FromSql)]
 #[serde(rename_all = "snake_case")]
@@ -55,15 +55,15 @@ impl From<Row> for Order {
 pub(crate) async fn place(
     State(pool): State<Pool>,
     Json(order): Json<NewOrder>,
-) -> Result<(StatusCode, Json<Order>), Failure> {
+) -> Result<(StatusCode, Json<Order>), AppError> {
     let quantity = i32::from(order.quantity.get());
     let mut conn = pool.get().await?;
     let tx = conn.transaction().await?;
     let take = "UPDATE products SET stock = stock - $2 WHERE name = $1 RETURNING stock";
     // Returning early drops the transaction, which rolls it back.
     match tx.query_opt_scalar::<i32, _>(take, &[&order.product, &quantity]).await? {
-        None => return Err(Failure::Request(StatusCode::NOT_FOUND, "no such product")),
-        Some(..0) => return Err(Failure::Request(StatusCode::CONFLICT, "out of stock")),
+        None => return Err(AppError::Request(StatusCode::NOT_FOUND, "no such product")),
+        Some(..0) => return Err(AppError::Request(StatusCode::CONFLICT, "out of stock")),
         Some(_) => {}
     }
     let insert = "INSERT INTO orders (product, quantity, shipping) VALUES ($1, $2, $3) RETURNING *";
@@ -75,15 +75,15 @@ pub(crate) async fn place(
 pub(crate) async fn show(
     State(pool): State<Pool>,
     Path(id): Path<i64>,
-) -> Result<Json<Order>, Failure> {
+) -> Result<Json<Order>, AppError> {
     let row = pool.query_opt("SELECT * FROM orders WHERE id = $1", &[&id]).await?;
-    let row = row.ok_or(Failure::Request(StatusCode::NOT_FOUND, "no such order"))?;
+    let row = row.ok_or(AppError::Request(StatusCode::NOT_FOUND, "no such order"))?;
     Ok(Json(row.into()))
 }
 
 /// One line of JSON for each order. The stream keeps the connection borrowed, and a client that
 /// hangs up stops the query.
-pub(crate) async fn export(State(pool): State<Pool>) -> Result<impl IntoResponse, Failure> {
+pub(crate) async fn export(State(pool): State<Pool>) -> Result<impl IntoResponse, AppError> {
     // `read_timeout` includes the time that a slow client takes.
     let pool = pool.with_limits(Limits::new().read_timeout(Duration::from_secs(300)));
     let conn = pool.get().await?;

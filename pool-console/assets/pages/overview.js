@@ -83,7 +83,7 @@ function charts(view, samples) {
 }
 
 function figures({ max_active, waiting, borrow_timeouts, stat }, samples, connections) {
-  // From the list that the cells below show, since the pool's own gauges are of another moment.
+  // Count from the same list as the cells below. The pool's gauges were read at another moment, and could disagree.
   const active = connections.filter((one) => one.holder).length;
   const idle = connections.filter((one) => one.phase === 'idle').length;
   const latest = samples.findLast((sample) => sample.interval)?.interval;

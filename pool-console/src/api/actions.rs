@@ -9,13 +9,13 @@ use tracing::info;
 
 use super::find_pool;
 use crate::App;
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
 pub(super) async fn cancel(Path((pool, id)): Path<(PoolId, StatementId)>) -> Result<StatusCode> {
     let pool = find_pool(pool)?;
     if !pool.cancel(id, "an operator cancelled it in the console") {
         let message = "the statement has ended already, or is a COMMIT, which is never cancelled";
-        return Err(Problem::new(StatusCode::CONFLICT, message));
+        return Err(ApiError::new(StatusCode::CONFLICT, message));
     }
     info!(target: "pool::console", pool = pool.name(), statement = id.get(), "statement cancelled");
     Ok(StatusCode::NO_CONTENT)
@@ -24,7 +24,7 @@ pub(super) async fn cancel(Path((pool, id)): Path<(PoolId, StatementId)>) -> Res
 pub(super) async fn retire(Path((pool, id)): Path<(PoolId, ConnectionId)>) -> Result<StatusCode> {
     let pool = find_pool(pool)?;
     if !pool.retire(id) {
-        return Err(Problem::not_found(format!("the pool has no connection with the id {id}")));
+        return Err(ApiError::not_found(format!("the pool has no connection with the id {id}")));
     }
     info!(target: "pool::console", pool = pool.name(), connection = id.get(), "connection retired");
     Ok(StatusCode::NO_CONTENT)
@@ -51,12 +51,13 @@ pub(super) async fn reset_routes(State(app): State<Arc<App>>) -> Result<StatusCo
     clear(app, pool_filters::stat::reset_scopes).await
 }
 
-/// Off the runtime's workers, since this waits for a reading that is under way.
+/// Runs `reset` on a blocking thread, because it may have to wait for a snapshot that is being
+/// taken.
 async fn clear(app: Arc<App>, reset: impl FnOnce() + Send + 'static) -> Result<StatusCode> {
     let work = move || {
         reset();
-        app.monitor.forget_reading();
+        app.monitor.discard_snapshot();
         StatusCode::NO_CONTENT
     };
-    tokio::task::spawn_blocking(work).await.map_err(Problem::internal)
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)
 }

@@ -18,8 +18,8 @@ use pool_core::{Pool, PoolId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::monitor::{PoolReading, Reading};
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
+use crate::monitor::{PoolSnapshot, Snapshot};
 use crate::{App, prometheus};
 
 pub(crate) fn routes() -> Router<Arc<App>> {
@@ -48,19 +48,19 @@ async fn session(State(app): State<Arc<App>>) -> Response {
     Json(json!({ "actions": app.actions, "login": app.guard.has_login() })).into_response()
 }
 
-async fn metrics(viewer: Viewer) -> Result<Response> {
+async fn metrics(request: DataRequest) -> Result<Response> {
     let content_type = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    viewer.answer(move |view| (content_type, prometheus::text(&view.read())).into_response()).await
+    request.answer(move |view| (content_type, prometheus::text(&view.read())).into_response()).await
 }
 
 /// A request for data, about one pool (`?pool=ID`) or all.
-struct Viewer {
+struct DataRequest {
     app: Arc<App>,
     only: Option<PoolId>,
 }
 
-impl FromRequestParts<Arc<App>> for Viewer {
-    type Rejection = Problem;
+impl FromRequestParts<Arc<App>> for DataRequest {
+    type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Result<Self> {
         #[derive(Deserialize)]
@@ -68,13 +68,14 @@ impl FromRequestParts<Arc<App>> for Viewer {
             pool: Option<PoolId>,
         }
         let Query(Choice { pool }) = Query::try_from_uri(&request.uri)
-            .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?;
+            .map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error.body_text()))?;
         Ok(Self { app: app.clone(), only: pool })
     }
 }
 
-impl Viewer {
-    /// Builds the response off the runtime's workers, which are the application's.
+impl DataRequest {
+    /// Builds the response on a blocking thread, so that it does not hold up the application's
+    /// tasks.
     async fn answer(
         self,
         build: impl FnOnce(&View<'_>) -> Response + Send + 'static,
@@ -84,9 +85,9 @@ impl Viewer {
         }
         let work = move || {
             let (app, only, pools) = (&*self.app, self.only, pool_core::pools());
-            build(&View { app, only, pools, reading: OnceCell::new() })
+            build(&View { app, only, pools, snapshot: OnceCell::new() })
         };
-        tokio::task::spawn_blocking(work).await.map_err(Problem::internal)
+        tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)
     }
 }
 
@@ -95,7 +96,7 @@ struct View<'a> {
     app: &'a App,
     only: Option<PoolId>,
     pools: Vec<Pool>,
-    reading: OnceCell<Arc<Reading>>,
+    snapshot: OnceCell<Arc<Snapshot>>,
 }
 
 impl View<'_> {
@@ -107,13 +108,13 @@ impl View<'_> {
         self.pools.iter().filter(|pool| self.includes(pool))
     }
 
-    fn reading(&self) -> &Reading {
-        self.reading.get_or_init(|| self.app.monitor.read(&self.pools))
+    fn snapshot(&self) -> &Snapshot {
+        self.snapshot.get_or_init(|| self.app.monitor.read(&self.pools))
     }
 
     /// Each pool with its reports.
-    fn read(&self) -> Vec<(&Pool, &PoolReading)> {
-        let all = self.pools.iter().zip(&self.reading().pools);
+    fn read(&self) -> Vec<(&Pool, &PoolSnapshot)> {
+        let all = self.pools.iter().zip(&self.snapshot().pools);
         all.filter(|(pool, _)| self.includes(pool)).collect()
     }
 }
@@ -132,5 +133,5 @@ fn json_list(items: impl IntoIterator<Item: Serialize>) -> Response {
 
 fn find_pool(id: PoolId) -> Result<Pool> {
     let pool = pool_core::pools().into_iter().find(|pool| pool.id() == id);
-    pool.ok_or_else(|| Problem::not_found(format!("there is no open pool with the id {id}")))
+    pool.ok_or_else(|| ApiError::not_found(format!("there is no open pool with the id {id}")))
 }

@@ -8,10 +8,10 @@ use pool_filters::stat::{Figures, PoolFigures};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{InPool, View, Viewer, json_list};
-use crate::findings::{Evidence, Finding};
-use crate::monitor::PoolReading;
-use crate::problem::Result;
+use super::{DataRequest, InPool, View, json_list};
+use crate::error::Result;
+use crate::findings::{Finding, Inputs};
+use crate::monitor::PoolSnapshot;
 
 #[derive(Serialize)]
 struct Summary<'a> {
@@ -31,20 +31,20 @@ struct StatSummary<'a> {
     totals: &'a Figures,
 }
 
-fn summary<'a>(view: &View<'_>, pool: &Pool, reading: &'a PoolReading) -> Summary<'a> {
-    let mut report = reading.report.clone();
+fn summary<'a>(view: &View<'_>, pool: &Pool, snapshot: &'a PoolSnapshot) -> Summary<'a> {
+    let mut report = snapshot.report.clone();
     report.status = pool.status();
     // Only the names: the reports have routes of their own.
-    report.filters = reading.filter_names().map(|name| (name.to_owned(), true.into())).collect();
+    report.filters = snapshot.filter_names().map(|name| (name.to_owned(), true.into())).collect();
     let holders: Vec<_> = pool.connections().into_iter().filter_map(|open| open.holder).collect();
-    let evidence = Evidence {
-        reading,
+    let inputs = Inputs {
+        snapshot,
         status: report.status,
         holders: &holders,
         trend: view.app.monitor.trend(pool.id()),
         leak_threshold: pool.config().leak_threshold,
     };
-    let stat = reading.stat.as_ref().map(|stat| StatSummary {
+    let stat = snapshot.stat.as_ref().map(|stat| StatSummary {
         since_ms: stat.since_ms,
         slow_threshold_ms: stat.slow_threshold_ms,
         shapes: stat.statements.len(),
@@ -52,14 +52,14 @@ fn summary<'a>(view: &View<'_>, pool: &Pool, reading: &'a PoolReading) -> Summar
         pool: &stat.pool,
         totals: &stat.totals,
     });
-    Summary { report, stat, findings: evidence.findings() }
+    Summary { report, stat, findings: inputs.findings() }
 }
 
-pub(super) async fn list(viewer: Viewer) -> Result<Response> {
+pub(super) async fn list(request: DataRequest) -> Result<Response> {
     let list = |view: &View<'_>| {
-        json_list(view.read().into_iter().map(|(pool, reading)| summary(view, pool, reading)))
+        json_list(view.read().into_iter().map(|(pool, snapshot)| summary(view, pool, snapshot)))
     };
-    viewer.answer(list).await
+    request.answer(list).await
 }
 
 #[derive(Deserialize)]
@@ -68,27 +68,27 @@ pub(super) struct After {
     after_ms: u64,
 }
 
-pub(super) async fn history(viewer: Viewer, Query(query): Query<After>) -> Result<Response> {
+pub(super) async fn history(request: DataRequest, Query(query): Query<After>) -> Result<Response> {
     let samples = move |view: &View<'_>| {
         json_list(view.pools().map(Pool::id).flat_map(|pool| {
             let samples = view.app.monitor.samples_after(pool, query.after_ms);
             samples.into_iter().map(move |item| InPool { pool, item })
         }))
     };
-    viewer.answer(samples).await
+    request.answer(samples).await
 }
 
-pub(super) async fn connections(viewer: Viewer) -> Result<Response> {
+pub(super) async fn connections(request: DataRequest) -> Result<Response> {
     let connections = |view: &View<'_>| {
         json_list(view.pools().flat_map(|pool| {
             pool.connections().into_iter().map(|item| InPool { pool: pool.id(), item })
         }))
     };
-    viewer.answer(connections).await
+    request.answer(connections).await
 }
 
 /// A serialized `Config` has no URL, password, SQL or filter's settings.
-pub(super) async fn settings(viewer: Viewer) -> Result<Response> {
+pub(super) async fn settings(request: DataRequest) -> Result<Response> {
     #[derive(Serialize)]
     struct Settings {
         settings: Config,
@@ -100,26 +100,26 @@ pub(super) async fn settings(viewer: Viewer) -> Result<Response> {
             InPool { pool: pool.id(), item }
         }))
     };
-    viewer.answer(settings).await
+    request.answer(settings).await
 }
 
 /// The reports that have no route of their own.
-pub(super) async fn filters(viewer: Viewer) -> Result<Response> {
+pub(super) async fn filters(request: DataRequest) -> Result<Response> {
     let reports = |view: &View<'_>| {
-        json_list(view.read().into_iter().flat_map(|(pool, reading)| {
-            let others = reading.filters.iter().filter(|(name, _)| *name != "wall");
+        json_list(view.read().into_iter().flat_map(|(pool, snapshot)| {
+            let others = snapshot.filters.iter().filter(|(name, _)| *name != "wall");
             others
                 .map(|(name, report)| json!({ "pool": pool.id(), "name": name, "report": report }))
         }))
     };
-    viewer.answer(reports).await
+    request.answer(reports).await
 }
 
-pub(super) async fn wall(viewer: Viewer) -> Result<Response> {
+pub(super) async fn wall(request: DataRequest) -> Result<Response> {
     let reports = |view: &View<'_>| {
-        json_list(view.read().into_iter().filter_map(|(pool, reading)| {
-            Some(InPool { pool: pool.id(), item: reading.filters.get("wall")?.as_object()? })
+        json_list(view.read().into_iter().filter_map(|(pool, snapshot)| {
+            Some(InPool { pool: pool.id(), item: snapshot.filters.get("wall")?.as_object()? })
         }))
     };
-    viewer.answer(reports).await
+    request.answer(reports).await
 }

@@ -8,8 +8,8 @@ use axum::response::{IntoResponse, Response};
 use pool_filters::stat::{RunReport, ShapeId, StatReport, StatementReport};
 use serde::{Deserialize, Serialize};
 
-use super::{InPool, View, Viewer, json_list};
-use crate::problem::{Problem, Result};
+use super::{DataRequest, InPool, View, json_list};
+use crate::error::{ApiError, Result};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -94,17 +94,18 @@ impl<'a> Row<'a> {
     }
 }
 
-/// The table that pools share under `global_stats` is given once, as the first of those pools'.
+/// The statements of all the requested pools. A table that is shared through `global_stats` is
+/// listed once, under the first pool that shares it.
 fn statements<'a>(view: &'a View<'_>) -> impl Iterator<Item = InPool<&'a StatementReport>> {
     let mut seen_global = false;
     let stats = view.read().into_iter();
     stats
-        .filter_map(|(pool, reading)| Some((pool.id(), reading.stat.as_ref()?)))
+        .filter_map(|(pool, snapshot)| Some((pool.id(), snapshot.stat.as_ref()?)))
         .filter(move |(_, stat)| !stat.global || !std::mem::replace(&mut seen_global, true))
         .flat_map(|(pool, stat)| stat.statements.iter().map(move |item| InPool { pool, item }))
 }
 
-pub(super) async fn list(viewer: Viewer, Query(listing): Query<Listing>) -> Result<Response> {
+pub(super) async fn list(request: DataRequest, Query(listing): Query<Listing>) -> Result<Response> {
     let list = move |view: &View<'_>| {
         let search = listing.search.trim().to_lowercase();
         let mut rows: Vec<_> = statements(view)
@@ -117,40 +118,40 @@ pub(super) async fn list(viewer: Viewer, Query(listing): Query<Listing>) -> Resu
         });
         json_list(rows.into_iter().take(listing.limit.unwrap_or(usize::MAX)))
     };
-    viewer.answer(list).await
+    request.answer(list).await
 }
 
-pub(super) async fn detail(viewer: Viewer, Path(id): Path<ShapeId>) -> Result<Response> {
+pub(super) async fn detail(request: DataRequest, Path(id): Path<ShapeId>) -> Result<Response> {
     let detail = move |view: &View<'_>| {
         let found = statements(view).find(|statement| statement.item.id == id);
         let missing = || {
-            Problem::not_found(
+            ApiError::not_found(
                 "that statement has not run since the last reset, or has been evicted",
             )
         };
         found.map(Json).ok_or_else(missing).into_response()
     };
-    viewer.answer(detail).await
+    request.answer(detail).await
 }
 
 fn runs(view: &View<'_>, of: fn(&StatReport) -> &[RunReport]) -> Response {
     let mut runs = Vec::new();
-    for (pool, reading) in view.read() {
-        let own = reading.stat.iter().flat_map(of);
+    for (pool, snapshot) in view.read() {
+        let own = snapshot.stat.iter().flat_map(of);
         runs.extend(own.map(|item| InPool { pool: pool.id(), item }));
     }
     runs.sort_by_key(|run| Reverse(run.item.at_ms));
     json_list(runs)
 }
 
-pub(super) async fn slow(viewer: Viewer) -> Result<Response> {
-    viewer.answer(|view| runs(view, |stat| &stat.slow)).await
+pub(super) async fn slow(request: DataRequest) -> Result<Response> {
+    request.answer(|view| runs(view, |stat| &stat.slow)).await
 }
 
-pub(super) async fn failed(viewer: Viewer) -> Result<Response> {
-    viewer.answer(|view| runs(view, |stat| &stat.failed)).await
+pub(super) async fn failed(request: DataRequest) -> Result<Response> {
+    request.answer(|view| runs(view, |stat| &stat.failed)).await
 }
 
-pub(super) async fn routes(viewer: Viewer) -> Result<Response> {
-    viewer.answer(|view| json_list(&view.reading().scopes)).await
+pub(super) async fn routes(request: DataRequest) -> Result<Response> {
+    request.answer(|view| json_list(&view.snapshot().scopes)).await
 }

@@ -1,8 +1,8 @@
-//! Keeps other sites' pages from acting with a visitor's cookies.
+//! Protection against cross-site request forgery (CSRF).
 
 use axum::http::HeaderMap;
 
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
 /// Refuses what a browser says comes from another origin. `SameSite` is not enough: another port
 /// or a sibling subdomain is the same site.
@@ -17,16 +17,16 @@ pub(super) fn check_origin(headers: &HeaderMap) -> Result<()> {
         (None, None) => true,
     };
     is_ours.then_some(()).ok_or_else(|| {
-        Problem::forbidden(
+        ApiError::forbidden(
             "the request comes from another origin, or a proxy passes on neither Host nor \
              X-Forwarded-Host",
         )
     })
 }
 
-/// Asks for a header that no form can send.
-pub(super) fn check_marker(headers: &HeaderMap) -> Result<()> {
+/// Requires a custom header, which an HTML form on another site cannot send.
+pub(super) fn check_custom_header(headers: &HeaderMap) -> Result<()> {
     headers.contains_key("x-pool-console").then_some(()).ok_or_else(|| {
-        Problem::forbidden("an action without a bearer token needs the header X-Pool-Console")
+        ApiError::forbidden("an action without a bearer token needs the header X-Pool-Console")
     })
 }

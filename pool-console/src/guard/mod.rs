@@ -1,4 +1,4 @@
-//! Who may see the data and act on it.
+//! Authentication, and the checks on requests that change something.
 
 mod cross_site;
 mod sessions;
@@ -20,25 +20,25 @@ use subtle::ConstantTimeEq;
 
 use self::sessions::Sessions;
 use crate::App;
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
 const LONGEST_LOGIN: usize = 8 << 10;
 const EMPTY_TOKEN: &str = "the console's token is empty, so it admits nobody";
 
-type Verdict = Pin<Box<dyn Future<Output = bool> + Send>>;
+type AdmitFuture = Pin<Box<dyn Future<Output = bool> + Send>>;
 
 /// The state of a [`Console`](crate::Console) that has a token or the application's own guard.
 #[derive(Clone)]
-pub struct Guard(Arc<Rule>);
+pub struct Guard(Arc<Method>);
 
-enum Rule {
+enum Method {
     Token { token: String, sessions: Sessions },
-    Own(Box<dyn Fn(Parts) -> Verdict + Send + Sync>),
+    Custom(Box<dyn Fn(Parts) -> AdmitFuture + Send + Sync>),
 }
 
 /// How a request was admitted.
 #[derive(PartialEq)]
-enum Proof {
+enum Credential {
     /// By a header that no browser adds on its own.
     Bearer,
     /// By a cookie, or by whatever the application's guard looks at.
@@ -51,38 +51,40 @@ impl Guard {
         if token.is_empty() {
             tracing::error!(target: "pool::console", "{EMPTY_TOKEN}");
         }
-        Self(Arc::new(Rule::Token { token, sessions: Sessions::default() }))
+        Self(Arc::new(Method::Token { token, sessions: Sessions::default() }))
     }
 
-    pub(crate) fn own<F>(admits: impl Fn(Parts) -> F + Send + Sync + 'static) -> Self
+    pub(crate) fn custom<F>(admits: impl Fn(Parts) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = bool> + Send + 'static,
     {
-        Self(Arc::new(Rule::Own(Box::new(move |request| Box::pin(admits(request))))))
+        Self(Arc::new(Method::Custom(Box::new(move |request| Box::pin(admits(request))))))
     }
 
     pub(crate) fn has_login(&self) -> bool {
-        matches!(*self.0, Rule::Token { .. })
+        matches!(*self.0, Method::Token { .. })
     }
 
-    async fn admit(&self, request: &Parts) -> Option<Proof> {
+    async fn admit(&self, request: &Parts) -> Option<Credential> {
         match &*self.0 {
-            Rule::Own(admits) => admits(request.clone()).await.then_some(Proof::Ambient),
-            Rule::Token { token, sessions } => {
+            Method::Custom(admits) => admits(request.clone()).await.then_some(Credential::Ambient),
+            Method::Token { token, sessions } => {
                 if bearer(&request.headers).is_some_and(|given| is_secret(given, token)) {
-                    return Some(Proof::Bearer);
+                    return Some(Credential::Bearer);
                 }
-                sessions.admits(&request.headers).then_some(Proof::Ambient)
+                sessions.admits(&request.headers).then_some(Credential::Ambient)
             }
         }
     }
 
     /// The page shows its login form only if the refusal asks for a token.
     fn refuse(&self, message: &str) -> Response {
-        let problem = |message| Problem::new(StatusCode::UNAUTHORIZED, message);
+        let problem = |message| ApiError::new(StatusCode::UNAUTHORIZED, message);
         match &*self.0 {
-            Rule::Own(_) => problem("the application does not admit this request").into_response(),
-            Rule::Token { token, .. } => {
+            Method::Custom(_) => {
+                problem("the application does not admit this request").into_response()
+            }
+            Method::Token { token, .. } => {
                 let message = if token.is_empty() { EMPTY_TOKEN } else { message };
                 ([(WWW_AUTHENTICATE, "Bearer")], problem(message)).into_response()
             }
@@ -101,7 +103,7 @@ pub(crate) fn random_secret() -> io::Result<String> {
     Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?))
 }
 
-/// The time that this takes depends on the lengths alone.
+/// Compares in constant time, so that timing reveals at most the secret's length.
 fn is_secret(given: &[u8], secret: &str) -> bool {
     !secret.is_empty() && given.trim_ascii().ct_eq(secret.as_bytes()).into()
 }
@@ -118,23 +120,24 @@ pub(crate) fn protect(routes: Router<Arc<App>>, app: &Arc<App>) -> Router<Arc<Ap
 
 async fn check(State(app): State<Arc<App>>, request: Request, next: Next) -> Result<Response> {
     let (request, body) = request.into_parts();
-    let Some(proof) = app.guard.admit(&request).await else {
+    let Some(credential) = app.guard.admit(&request).await else {
         return Ok(app.guard.refuse("log in, or send the token as Authorization: Bearer"));
     };
     if !request.method.is_safe() {
         cross_site::check_origin(&request.headers)?;
-        if proof == Proof::Ambient {
-            cross_site::check_marker(&request.headers)?;
+        if credential == Credential::Ambient {
+            cross_site::check_custom_header(&request.headers)?;
         }
         if !app.actions {
-            return Err(Problem::forbidden("actions are off: see Console::allow_actions"));
+            return Err(ApiError::forbidden("actions are off: see Console::allow_actions"));
         }
     }
     Ok(next.run(Request::from_parts(request, body)).await)
 }
 
-/// These are not under `/api`, since a browser scopes a cookie to the folder that set it. So the
-/// cookie covers just the console, under whatever path a router or a proxy has put it.
+/// The login and logout routes. They are at the console's root and not under `/api`, because a
+/// browser scopes a cookie to the folder of the URL that set it. The cookie then covers exactly the
+/// console, under whatever path a router or a proxy has put it.
 pub(crate) fn routes() -> Router<Arc<App>> {
     Router::new()
         .route("/login", post(log_in))
@@ -154,8 +157,8 @@ async fn log_in(
 ) -> Result<Response> {
     cross_site::check_origin(&headers)?;
     match &*app.guard.0 {
-        Rule::Token { token, sessions } if is_secret(login.token.trim().as_bytes(), token) => {
-            let cookie = sessions.begin(&headers).map_err(Problem::internal)?;
+        Method::Token { token, sessions } if is_secret(login.token.trim().as_bytes(), token) => {
+            let cookie = sessions.begin(&headers).map_err(ApiError::internal)?;
             Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, cookie)]).into_response())
         }
         _ => Ok(app.guard.refuse("that is not the console's token")),
@@ -164,8 +167,8 @@ async fn log_in(
 
 async fn log_out(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<Response> {
     cross_site::check_origin(&headers)?;
-    let Rule::Token { sessions, .. } = &*app.guard.0 else {
-        return Err(Problem::not_found("this console has no login of its own"));
+    let Method::Token { sessions, .. } = &*app.guard.0 else {
+        return Err(ApiError::not_found("this console has no login of its own"));
     };
     Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, sessions.end(&headers))]).into_response())
 }

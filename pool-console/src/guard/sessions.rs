@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{is_secret, random_secret};
 
 const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
-const MOST_SESSIONS: usize = 256;
+const MAX_SESSIONS: usize = 256;
 
 /// The oldest first.
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Sessions {
         let id = random_secret()?;
         let cookie = cookie(request, &id).to_string();
         let mut sessions = self.0.lock();
-        if sessions.len() == MOST_SESSIONS {
+        if sessions.len() == MAX_SESSIONS {
             sessions.pop_front();
         }
         sessions.push_back(Session { id, began: Instant::now() });
@@ -59,7 +59,8 @@ impl Sessions {
     }
 }
 
-/// Cookies know no ports, so two consoles on one host would overwrite a cookie of the same name.
+/// The name includes the port. Browsers share cookies between the ports of a host, so two consoles
+/// on one host would otherwise overwrite each other's.
 fn cookie_name(request: &HeaderMap) -> String {
     let host = request.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let port = host.and_then(|host| host.port_u16());
@@ -72,9 +73,10 @@ fn cookie<'a>(request: &HeaderMap, id: &'a str) -> Cookie<'a> {
     cookie.http_only(true).same_site(SameSite::Strict).secure(is_https).build()
 }
 
-/// A browser sends one cookie for each enclosing path that has a console.
+/// The session ids in the request. There can be several, because a browser sends one cookie for
+/// each enclosing path that has a console.
 fn ids_in(request: &HeaderMap) -> Vec<String> {
-    const MOST_IDS: usize = 8;
+    const MAX_IDS: usize = 8;
     let name = cookie_name(request);
     let headers = request.get_all(COOKIE).iter();
     headers
@@ -82,6 +84,6 @@ fn ids_in(request: &HeaderMap) -> Vec<String> {
         .flat_map(|header| Cookie::split_parse(String::from_utf8_lossy(header.as_bytes())))
         .filter_map(|cookie| cookie.ok().filter(|cookie| cookie.name() == name))
         .map(|cookie| cookie.value().to_owned())
-        .take(MOST_IDS)
+        .take(MAX_IDS)
         .collect()
 }

@@ -1,31 +1,36 @@
-//! Holds the reading of reports to 1% of one thread's time, however many visitors poll.
+//! A rate limit that keeps the time spent on snapshots to 1% of one thread, however many visitors
+//! poll.
 
 use std::time::{Duration, Instant};
 
-/// Each moment of work is paid for with this many that pass.
-const PRICE: u32 = 100;
-/// How far work may run ahead of its pay, so that a few requests in a row all get fresh figures.
-const CREDIT: Duration = Duration::from_secs(10);
-/// Older figures than this are of no use in an incident, whatever they save.
+/// Each unit of work uses up this many units of elapsed time, which gives the 1%.
+const COST_FACTOR: u32 = 100;
+/// How much elapsed time may be used in advance, so that a few requests in a row all get fresh
+/// data.
+const BURST: Duration = Duration::from_secs(10);
+/// The longest wait between snapshots, even if that exceeds the 1%. Older data would be of no use
+/// in an incident.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Budget {
-    paid_at: Option<Instant>,
+    used_until: Option<Instant>,
 }
 
 impl Budget {
     pub(super) fn allows(&self, now: Instant) -> bool {
-        self.paid_at.is_none_or(|paid_at| paid_at <= now + CREDIT)
+        self.used_until.is_none_or(|used_until| used_until <= now + BURST)
     }
 
     pub(super) fn spend(&mut self, now: Instant, work: Duration) {
-        let paid_at = self.paid_at.map_or(now, |paid_at| paid_at.max(now)) + work * PRICE;
-        self.paid_at = Some(paid_at.min(now + CREDIT + LONGEST_PAUSE));
+        let used_until =
+            self.used_until.map_or(now, |used_until| used_until.max(now)) + work * COST_FACTOR;
+        self.used_until = Some(used_until.min(now + BURST + LONGEST_PAUSE));
     }
 }
 
-/// Gives the thread's own CPU time, so that a starved machine does not make the figures older.
+/// Runs `work` and measures the thread's CPU time. Wall-clock time would grow on a busy machine,
+/// and make snapshots rarer just when they are needed.
 #[cfg(target_os = "linux")]
 pub(super) fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     use rustix::time::{ClockId, clock_gettime};
@@ -44,25 +49,25 @@ pub(super) fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
 mod tests {
     use super::*;
 
-    /// The readings that 1,000 s of polling, ten times a second, are allowed.
-    fn readings(work: Duration) -> usize {
+    /// How many snapshots are allowed during 1,000 s of polling ten times a second.
+    fn snapshots(work: Duration) -> usize {
         let (mut budget, start) = (Budget::default(), Instant::now());
         let polls = (0..10_000).map(|poll| start + Duration::from_millis(100) * poll);
         polls.filter(|&now| budget.allows(now).then(|| budget.spend(now, work)).is_some()).count()
     }
 
     #[test]
-    fn cheap_readings_are_always_fresh() {
-        assert_eq!(readings(Duration::from_micros(500)), 10_000);
+    fn cheap_snapshots_are_always_fresh() {
+        assert_eq!(snapshots(Duration::from_micros(500)), 10_000);
     }
 
     #[test]
-    fn costly_readings_take_a_hundredth_of_the_time() {
-        assert_eq!(readings(Duration::from_millis(20)), 505);
+    fn costly_snapshots_take_a_hundredth_of_the_time() {
+        assert_eq!(snapshots(Duration::from_millis(20)), 505);
     }
 
     #[test]
-    fn a_stalled_reading_pauses_the_next_for_ten_seconds_at_most() {
-        assert_eq!(readings(Duration::from_secs(5)), 100);
+    fn a_stalled_snapshot_pauses_the_next_for_ten_seconds_at_most() {
+        assert_eq!(snapshots(Duration::from_secs(5)), 100);
     }
 }

@@ -7,10 +7,10 @@ use pool_core::Status;
 use pool_filters::stat::{Figures, Latency};
 use serde::Serialize;
 
-use super::PoolReading;
+use super::PoolSnapshot;
 
-const MOST_SAMPLES: usize = 900;
-/// The samples that count as "just now".
+const MAX_SAMPLES: usize = 900;
+/// How many of the latest samples make up a [`Trend`].
 const RECENT: usize = 15;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub(crate) struct Sample {
     interval: Option<Interval>,
 }
 
-/// What happened between two readings.
+/// What happened between two snapshots.
 #[derive(Clone, Copy, Serialize)]
 struct Interval {
     seconds: f64,
@@ -42,7 +42,7 @@ struct Interval {
     p99_ms: Option<f64>,
 }
 
-/// What has happened just now.
+/// A summary of the latest samples.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Trend {
     /// For how many samples in a row callers have been waiting.
@@ -62,11 +62,11 @@ struct Totals {
 }
 
 impl History {
-    pub(super) fn add(&mut self, status: Status, pool: &PoolReading, read_at: Instant) {
+    pub(super) fn add(&mut self, status: Status, pool: &PoolSnapshot, read_at: Instant) {
         let totals = Totals::of(pool, read_at);
         let interval = self.previous.as_ref().and_then(|previous| totals.since(previous));
         self.previous = Some(totals);
-        if self.samples.len() == MOST_SAMPLES {
+        if self.samples.len() == MAX_SAMPLES {
             self.samples.pop_front();
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -94,7 +94,7 @@ impl History {
 }
 
 impl Totals {
-    fn of(pool: &PoolReading, at: Instant) -> Self {
+    fn of(pool: &PoolSnapshot, at: Instant) -> Self {
         let stat = pool.stat.as_ref();
         let timeouts = pool.report.counters.borrow_timeouts;
         Self {
@@ -123,7 +123,7 @@ impl Totals {
     }
 }
 
-/// The bucket bound that `percent` of the times taken since `then` do not pass.
+/// A percentile of the times recorded between `then` and `now`, rounded up to a bucket bound.
 fn percentile(now: &Latency, then: &Latency, percent: u64) -> Option<f64> {
     let rank = (now.count.saturating_sub(then.count) * percent).div_ceil(100);
     let reaches = |&ms: &f64| now.count_within(ms).saturating_sub(then.count_within(ms)) >= rank;

@@ -1,12 +1,12 @@
 //! Watches the pools, at a bounded cost.
 //!
-//! A pool's gauges and connections are cheap, and always read afresh. Its report grows with its
-//! statements, so all visitors share one [`Reading`], which is renewed as far as the [`Budget`]
-//! allows. No `Pool` is kept beyond one call, so the console keeps none alive.
+//! A pool's gauges and connections are cheap to read, so each request reads them anew. Its report
+//! grows with its statements, so all visitors share one [`Snapshot`], which is refreshed as often
+//! as the [`Budget`] allows. No `Pool` is kept beyond one call, so the console keeps no pool alive.
 
 mod budget;
 mod history;
-mod reading;
+mod snapshot;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -19,7 +19,7 @@ use pool_core::{Pool, PoolId};
 use self::budget::Budget;
 use self::history::History;
 pub(crate) use self::history::{Sample, Trend};
-pub(crate) use self::reading::{PoolReading, Reading};
+pub(crate) use self::snapshot::{PoolSnapshot, Snapshot};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the reports are read while nobody asks for them.
@@ -33,12 +33,13 @@ pub(crate) struct Monitor {
 
 #[derive(Default)]
 struct Latest {
-    reading: Option<Arc<Reading>>,
+    snapshot: Option<Arc<Snapshot>>,
     budget: Budget,
 }
 
 impl Monitor {
-    /// A thread and not a task: there may be no runtime yet, and a stalled one is worth charting.
+    /// Starts sampling. It uses a thread instead of a task because there may be no runtime yet, and
+    /// so that sampling continues while the runtime is stalled.
     pub(crate) fn start() -> Arc<Self> {
         let monitor = Arc::<Self>::default();
         let weak = Arc::downgrade(&monitor);
@@ -57,40 +58,40 @@ impl Monitor {
 
     fn sample(&self) {
         let pools = pool_core::pools();
-        let reading = self.read_if_older_than(UNWATCHED_INTERVAL, &pools);
+        let snapshot = self.read_if_older_than(UNWATCHED_INTERVAL, &pools);
         let mut histories = self.histories.lock();
         histories.retain(|id, _| pools.iter().any(|pool| pool.id() == *id));
-        for (pool, read) in pools.iter().zip(&reading.pools) {
-            histories.entry(pool.id()).or_default().add(pool.status(), read, reading.at);
+        for (pool, read) in pools.iter().zip(&snapshot.pools) {
+            histories.entry(pool.id()).or_default().add(pool.status(), read, snapshot.at);
         }
     }
 
-    /// One item for each of `pools`, in their order. Blocks.
-    pub(crate) fn read(&self, pools: &[Pool]) -> Arc<Reading> {
+    /// A snapshot with one item for each of `pools`, in their order. This call blocks.
+    pub(crate) fn read(&self, pools: &[Pool]) -> Arc<Snapshot> {
         self.read_if_older_than(Duration::ZERO, pools)
     }
 
-    fn read_if_older_than(&self, age: Duration, pools: &[Pool]) -> Arc<Reading> {
+    fn read_if_older_than(&self, age: Duration, pools: &[Pool]) -> Arc<Snapshot> {
         let mut latest = self.latest.lock();
         let began = Instant::now();
-        if let Some(reading) = &latest.reading
-            && reading.is_of(pools)
-            && (reading.at.elapsed() < age || !latest.budget.allows(began))
+        if let Some(snapshot) = &latest.snapshot
+            && snapshot.is_of(pools)
+            && (snapshot.at.elapsed() < age || !latest.budget.allows(began))
         {
-            return reading.clone();
+            return snapshot.clone();
         }
-        let (reading, work) = budget::timed(|| {
-            let reading = Arc::new(Reading::take(pools));
-            latest.reading = Some(reading.clone());
-            reading
+        let (snapshot, work) = budget::timed(|| {
+            let snapshot = Arc::new(Snapshot::take(pools));
+            latest.snapshot = Some(snapshot.clone());
+            snapshot
         });
         latest.budget.spend(began, work);
-        reading
+        snapshot
     }
 
-    /// Makes the next reading a fresh one, so that an action shows at once.
-    pub(crate) fn forget_reading(&self) {
-        self.latest.lock().reading = None;
+    /// Discards the cached snapshot, so that the effect of an action shows at once.
+    pub(crate) fn discard_snapshot(&self) {
+        self.latest.lock().snapshot = None;
     }
 
     pub(crate) fn samples_after(&self, pool: PoolId, at_ms: u64) -> Vec<Sample> {

@@ -1,4 +1,4 @@
-//! Who gets in.
+//! Authentication, and protection against cross-site requests.
 
 use axum::Router;
 use pool_console::Console;
@@ -78,7 +78,7 @@ async fn an_empty_token_admits_nobody_and_says_so() {
 }
 
 #[tokio::test]
-async fn a_login_gives_a_cookie_that_holds_no_token_and_dies_at_logout() {
+async fn a_login_gives_a_cookie_that_holds_no_token_and_ends_at_logout() {
     let client = nested(Console::new().token(TOKEN)).await;
     let cookie = log_in(&client, TOKEN).await.unwrap();
     assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite=Strict"), "{cookie}");
@@ -130,7 +130,7 @@ async fn the_applications_guard_takes_the_place_of_the_token() {
 }
 
 #[tokio::test]
-async fn the_standalone_server_makes_up_a_token_and_stays_on_loopback() {
+async fn the_standalone_server_generates_a_token_and_stays_on_loopback() {
     let (server, other) =
         (pool_console::serve(0).await.unwrap(), pool_console::serve(0).await.unwrap());
     let (url, token) = server.link().split_once("/#token=").unwrap();

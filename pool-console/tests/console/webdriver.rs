@@ -44,7 +44,7 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // The group has the browser too.
+        // Signal the whole process group, which includes the browser.
         let _gone_already = kill_process_group(Pid::from_child(&self.process), Signal::KILL);
         let _reaped = self.process.wait();
     }

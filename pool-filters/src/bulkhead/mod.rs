@@ -1,9 +1,13 @@
 //! `bulkhead`: one slow statement cannot take all of a pool's connections from the others.
 //!
-//! A shape is *slow* from when one of its runs ends late, or late runs fill its share, until a run
-//! completes in time. It is *limited* while it is slow and has company: another shape is in use, or
-//! a caller waits that may want one. A limited shape at its share is refused. One that took more
-//! before it was known to be slow has its newest reads cancelled, if such a caller waits.
+//! A run is *late* once it has taken `slow_threshold`. A shape becomes *slow* when one of its runs
+//! ends late, or when late runs fill its share of the connections. It stops being slow when a run
+//! completes in time.
+//!
+//! A slow shape is *limited* while there is other demand for the pool: another shape is running, or
+//! a caller is waiting that may want to run another shape. A limited shape that already has its
+//! share is refused. If it took more than its share before it was known to be slow, and such a
+//! caller is waiting, its newest reads are cancelled.
 
 mod report;
 mod settings;
@@ -27,15 +31,15 @@ use pool_core::{Error, ErrorKind, Result, Status};
 
 pub use self::report::{BulkheadReport, SlowShape};
 pub use self::settings::BulkheadSettings;
-use self::traffic::{Run, Site, Traffic};
+use self::traffic::{RunningStatement, Site, Traffic};
 pub use crate::shape_id::ShapeId;
 use crate::text::{BRIEF, abridge};
 
-/// A slow shape stays limited this long after the last sign of company.
-const COMPANY_LASTS: Duration = Duration::from_secs(10);
-/// A slow shape that has not run for this long is forgotten.
-const REMEMBERED_FOR: Duration = Duration::from_secs(60);
-const MOST_SLOW_SHAPES: usize = 256;
+/// A slow shape stays limited for this long after other demand was last seen.
+const LIMITED_FOR: Duration = Duration::from_secs(10);
+/// A slow shape is forgotten when none of its runs has been late for this long.
+const FORGET_AFTER: Duration = Duration::from_secs(60);
+const MAX_SLOW_SHAPES: usize = 256;
 
 pool_core::submit! {
     FilterRegistration::new("bulkhead", |settings| Ok(Box::new(Bulkhead::new(settings.parse()?)?)))
@@ -47,20 +51,22 @@ pool_core::submit! {
 pub struct Bulkhead {
     settings: BulkheadSettings,
     pool: OnceLock<String>,
-    /// In connections. It follows `max_active`.
+    /// The number of connections that a slow shape may use. Each tick recomputes it from
+    /// `max_active`.
     share: AtomicUsize,
     traffic: Traffic,
-    /// The sites that have wanted a connection in vain since the last tick.
+    /// The call sites that have queued for a connection, or failed to get one, since the last tick.
     waiters: Mutex<HashSet<Site>>,
-    /// Locked before any lock of `traffic`.
+    /// The slow shapes. To avoid a deadlock, take this lock before any lock in `traffic`.
     slow: Mutex<BTreeMap<ShapeId, Slow>>,
-    /// Has the [`Shape::bit`] of each shape in `slow`, so that most others need not lock that.
+    /// A Bloom filter over `slow`, with the [`Shape::bit`] of each shape set. It lets most
+    /// statements that are not slow skip that lock.
     slow_bits: AtomicU64,
     refused: AtomicU64,
     cancelled: AtomicU64,
 }
 
-/// What a text remembers.
+/// A statement's shape, computed once for each SQL text and cached with it.
 #[derive(Clone)]
 struct Shape {
     id: ShapeId,
@@ -68,10 +74,11 @@ struct Shape {
 }
 
 impl Shape {
-    /// `None` for what only steers a transaction, which is never held back and is nobody's company.
+    /// `None` for transaction control, such as `COMMIT`. That is never refused, and does not count
+    /// as other demand.
     fn of(sql: &Sql) -> Option<Self> {
-        let only_steers = sql.effects().statements == 1 && sql.effects().first_control.is_some();
-        (!only_steers)
+        let is_control = sql.effects().statements == 1 && sql.effects().first_control.is_some();
+        (!is_control)
             .then(|| Self { id: ShapeId::of(sql), sql: abridge(sql.shape(), BRIEF).into() })
     }
 
@@ -83,18 +90,23 @@ impl Shape {
 struct Slow {
     sql: Arc<str>,
     since: Instant,
-    last_ran: Instant,
-    last_company: Option<Instant>,
+    last_late: Instant,
+    last_other_demand: Option<Instant>,
 }
 
 impl Slow {
     fn is_limited(&self) -> bool {
-        self.last_company.is_some_and(|seen| seen.elapsed() < COMPANY_LASTS)
+        self.last_other_demand.is_some_and(|seen| seen.elapsed() < LIMITED_FOR)
     }
 }
 
 impl Bulkhead {
-    /// A filter for one pool. Fails if a setting is out of range.
+    /// Creates the filter for one pool.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`] if `share` is not above 0 and at most 1, or if `slow_threshold` is
+    /// zero.
     pub fn new(settings: BulkheadSettings) -> Result<Self> {
         settings.check()?;
         Ok(Self {
@@ -114,9 +126,10 @@ impl Bulkhead {
         self.settings.slow_threshold.is_some_and(|least| time >= least)
     }
 
-    /// Whether late runs fill a share. One outlier among a busy shape's quick runs does not.
-    fn is_stuck(&self, occupants: &[Run]) -> bool {
-        let late = occupants.iter().filter(|run| self.is_late(run.began.elapsed()));
+    /// Whether enough of these runs are late to fill a share. A single late run among a busy
+    /// shape's quick ones is therefore not enough, unless the share is one connection.
+    fn is_stuck(&self, running: &[RunningStatement]) -> bool {
+        let late = running.iter().filter(|run| self.is_late(run.began.elapsed()));
         late.count() >= self.share.load(Relaxed)
     }
 
@@ -133,10 +146,11 @@ impl Bulkhead {
     fn mark_slow(&self, id: ShapeId, sql: &Arc<str>) {
         let now = Instant::now();
         self.change_slow(|slow| {
-            let new = || Slow { sql: sql.clone(), since: now, last_ran: now, last_company: None };
-            slow.entry(id).or_insert_with(new).last_ran = now;
-            if slow.len() > MOST_SLOW_SHAPES
-                && let Some((&stalest, _)) = slow.iter().min_by_key(|(_, shape)| shape.last_ran)
+            let new =
+                || Slow { sql: sql.clone(), since: now, last_late: now, last_other_demand: None };
+            slow.entry(id).or_insert_with(new).last_late = now;
+            if slow.len() > MAX_SLOW_SHAPES
+                && let Some((&stalest, _)) = slow.iter().min_by_key(|(_, shape)| shape.last_late)
             {
                 slow.remove(&stalest);
             }
@@ -145,13 +159,14 @@ impl Bulkhead {
 
     #[cold]
     fn admit_or_refuse(&self, statement: &Statement<'_>, shape: &Shape) -> Result<()> {
-        // Held until the run is listed, or two callers could both take the last place.
+        // Keep the lock until the run is recorded in `traffic`. Otherwise two callers could both
+        // see one free connection in the share, and both take it.
         let slow = self.slow.lock();
         if slow.get(&shape.id).is_some_and(Slow::is_limited) {
-            let occupants = self.traffic.occupants(|id| id == shape.id);
+            let running = self.traffic.running(|id| id == shape.id);
             let share = self.share.load(Relaxed);
-            if occupants.len() >= share
-                && occupants.iter().all(|run| run.connection != statement.connection())
+            if running.len() >= share
+                && running.iter().all(|run| run.connection != statement.connection())
             {
                 self.refused.fetch_add(1, Relaxed);
                 return Err(Error::refused(format!(
@@ -165,19 +180,20 @@ impl Bulkhead {
         Ok(())
     }
 
-    /// Looks for each slow shape's company, and gives the shapes that keep a stranger waiting.
-    fn find_company(&self) -> Vec<ShapeId> {
+    /// Updates when each slow shape last saw other demand. Returns the slow shapes that are
+    /// blocking a waiting caller which may want to run something else.
+    fn update_demand(&self) -> Vec<ShapeId> {
         let waiters = std::mem::take(&mut *self.waiters.lock());
-        let (mut in_the_way, mut newly_limited) = (Vec::new(), Vec::new());
+        let (mut blocking, mut newly_limited) = (Vec::new(), Vec::new());
         self.change_slow(|slow| {
-            slow.retain(|_, shape| shape.last_ran.elapsed() < REMEMBERED_FOR);
+            slow.retain(|_, shape| shape.last_late.elapsed() < FORGET_AFTER);
             for (&id, shape) in slow {
                 let was_limited = shape.is_limited();
                 let other = self.traffic.last_other_than(id).filter(|&began| began >= shape.since);
-                shape.last_company = shape.last_company.max(other);
+                shape.last_other_demand = shape.last_other_demand.max(other);
                 if waiters.iter().any(|&site| !self.traffic.only_runs(site, id)) {
-                    shape.last_company = Some(Instant::now());
-                    in_the_way.push(id);
+                    shape.last_other_demand = Some(Instant::now());
+                    blocking.push(id);
                 }
                 newly_limited
                     .extend((shape.is_limited() && !was_limited).then(|| shape.sql.clone()));
@@ -187,25 +203,26 @@ impl Bulkhead {
             let (pool, share) = (self.pool.get(), self.share.load(Relaxed));
             tracing::info!(target: "pool::bulkhead", pool, sql = &*sql, share, "a slow statement is held to its share of the connections");
         }
-        in_the_way
+        blocking
     }
 
-    fn cancel_over_share(&self, occupants: &mut [Run]) {
-        occupants.sort_by_key(|run| (run.cancel.is_some(), run.began));
-        let over = occupants.iter().skip(self.share.load(Relaxed));
+    fn cancel_over_share(&self, running: &mut [RunningStatement]) {
+        running.sort_by_key(|run| (run.cancel.is_some(), run.began));
+        let over = running.iter().skip(self.share.load(Relaxed));
         let reason = "it is slow, is over filter.bulkhead.share, and other callers are waiting";
         let cancelled =
             over.filter(|run| run.cancel.as_ref().is_some_and(|it| it.cancel(reason))).count();
         if cancelled > 0 {
             self.cancelled.fetch_add(cancelled as u64, Relaxed);
-            let (pool, sql) = (self.pool.get(), &*occupants[0].sql);
+            let (pool, sql) = (self.pool.get(), &*running[0].sql);
             tracing::warn!(target: "pool::bulkhead", pool, sql, cancelled, "cancelled a slow statement's newest runs");
         }
     }
 }
 
 fn shape_of<'a>(statement: &Statement<'a>) -> Option<&'a Shape> {
-    // The pool's own `BEGIN` is two statements when it sets MySQL's isolation level.
+    // The pool's own `BEGIN` is two statements when it sets MySQL's isolation level, so `Shape::of`
+    // does not recognise it as transaction control. Its kind does.
     statement.memo(Shape::of).as_ref().filter(|_| statement.kind() != StatementKind::Control)
 }
 
@@ -216,7 +233,8 @@ impl Filter for Bulkhead {
     }
 
     fn on_borrow(&self, event: &Borrowed<'_>) {
-        // Under `max_waiters` or a short `max_wait`, a caller may be in the queue at no tick.
+        // With `max_waiters` or a short `max_wait`, a caller can fail between two ticks, so that
+        // `on_queue` never sees it. Count it as a waiter here.
         if event.outcome.is_err_and(|error| {
             matches!(error.kind(), ErrorKind::QueueFull | ErrorKind::PoolTimeout)
         }) {
@@ -246,7 +264,7 @@ impl Filter for Bulkhead {
         } else if matches!(outcome.ending, Ending::Completed)
             && self.may_be_slow(id)
             && self.slow.lock().contains_key(&id)
-            && !self.is_stuck(&self.traffic.occupants(|other| other == id))
+            && !self.is_stuck(&self.traffic.running(|other| other == id))
         {
             self.change_slow(|slow| drop(slow.remove(&id)));
         }
@@ -262,26 +280,27 @@ impl Filter for Bulkhead {
 
     fn on_tick(&self, status: &Status) {
         self.share.store(self.settings.connections(status.max_active), Relaxed);
-        // Whoever waits while there is room waits for a connect, and not for a statement.
+        // If the pool is not full, its waiters are waiting for a new connection to open. No slow
+        // statement is blocking them, so ignore them.
         if status.idle > 0 || status.total < status.max_active {
             self.waiters.lock().clear();
         }
-        let mut occupants = self.traffic.occupants(|_| true);
-        let shapes = occupants.chunk_by_mut(|a, b| a.shape == b.shape);
+        let mut running = self.traffic.running(|_| true);
+        let shapes = running.chunk_by_mut(|a, b| a.shape == b.shape);
         let stuck: Vec<_> = shapes.filter(|runs| self.is_stuck(runs)).collect();
         stuck.iter().for_each(|runs| self.mark_slow(runs[0].shape, &runs[0].sql));
-        let in_the_way = self.find_company();
-        for runs in stuck.into_iter().filter(|runs| in_the_way.contains(&runs[0].shape)) {
+        let blocking = self.update_demand();
+        for runs in stuck.into_iter().filter(|runs| blocking.contains(&runs[0].shape)) {
             self.cancel_over_share(runs);
         }
     }
 
     fn report(&self) -> serde_json::Value {
-        let occupants = self.traffic.occupants(|id| self.may_be_slow(id));
+        let running = self.traffic.running(|id| self.may_be_slow(id));
         let describe = |(&id, shape): (&ShapeId, &Slow)| SlowShape {
             id,
             sql: shape.sql.to_string(),
-            connections: occupants.iter().filter(|run| run.shape == id).count(),
+            connections: running.iter().filter(|run| run.shape == id).count(),
             limited: shape.is_limited(),
         };
         let report = BulkheadReport {

@@ -26,7 +26,7 @@ impl BulkheadReport {
     }
 }
 
-/// A shape whose runs have turned slow.
+/// A shape whose runs have become slow.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SlowShape {
@@ -36,6 +36,6 @@ pub struct SlowShape {
     pub sql: String,
     /// The connections that it occupies.
     pub connections: usize,
-    /// Whether it is held to its share. It is not while it has the pool to itself.
+    /// Whether it is limited to its share. It is not limited while nothing else wants the pool.
     pub limited: bool,
 }

@@ -12,7 +12,7 @@ pub struct BulkheadSettings {
     /// The part of `max_active` that one slow shape may occupy, rounded down but at least one
     /// connection. Half by default.
     pub share: f64,
-    /// A run is slow once it has taken this long, reading included. 1 s by default.
+    /// A run is late once it has taken this long, reading included. 1 s by default.
     #[serde(with = "units::time_limit")]
     pub slow_threshold: Option<Duration>,
 }
@@ -40,7 +40,7 @@ impl BulkheadSettings {
     }
 
     pub(super) fn connections(&self, max_active: usize) -> usize {
-        // In binary, 0.29 times 100 falls just short of 29.
+        // The small addition corrects floating-point error: 0.29 * 100 gives 28.999..., not 29.
         ((max_active as f64 * self.share + 1e-6) as usize).max(1)
     }
 }

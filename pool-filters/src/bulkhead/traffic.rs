@@ -13,7 +13,7 @@ use pool_core::{ConnectionId, StatementId};
 use super::Shape;
 use crate::shape_id::ShapeId;
 
-/// Connections are spread over this many locks, so that their borrowers seldom meet.
+/// Connections are spread over this many locks, to reduce contention between their borrowers.
 const SHARDS: usize = 16;
 
 /// A line of code that borrows, by the address of its [`Location`].
@@ -26,9 +26,9 @@ impl From<&'static Location<'static>> for Site {
     }
 }
 
-/// A statement under way.
+/// A statement that is running now.
 #[derive(Clone)]
-pub(super) struct Run {
+pub(super) struct RunningStatement {
     id: StatementId,
     pub(super) shape: ShapeId,
     pub(super) sql: Arc<str>,
@@ -38,13 +38,13 @@ pub(super) struct Run {
     pub(super) cancel: Option<CancelHandle>,
 }
 
-/// The last two different shapes, and when each last began. That answers, for any shape, when some
-/// other one last did.
+/// The last two different shapes that a call site ran, and when each last began. Two are enough to
+/// tell, for any given shape, when the site last began a different one.
 #[derive(Default)]
-struct Latest([Option<(ShapeId, Instant)>; 2]);
+struct RecentShapes([Option<(ShapeId, Instant)>; 2]);
 
-impl Latest {
-    fn note(&mut self, shape: ShapeId, now: Instant) {
+impl RecentShapes {
+    fn record(&mut self, shape: ShapeId, now: Instant) {
         if self.0[0].is_some_and(|(last, _)| last != shape) {
             self.0[1] = self.0[0];
         }
@@ -58,9 +58,9 @@ impl Latest {
 
 #[derive(Default)]
 struct Shard {
-    runs: Vec<Run>,
-    /// Bounded by the size of the program.
-    sites: HashMap<Site, Latest>,
+    runs: Vec<RunningStatement>,
+    /// Needs no eviction, because a program has a fixed number of call sites.
+    sites: HashMap<Site, RecentShapes>,
     /// The connections that have written since they were last seen outside a transaction.
     writers: HashSet<ConnectionId>,
 }
@@ -73,7 +73,7 @@ impl Traffic {
         self.0[connection.get() as usize % SHARDS].lock()
     }
 
-    /// Notes a statement, which without a `shape` only steers a transaction.
+    /// Records the start of a statement. `shape` is `None` for transaction control.
     pub(super) fn begin(&self, statement: &Statement<'_>, shape: Option<&Shape>) {
         let (connection, began) = (statement.connection(), Instant::now());
         let mut shard = self.shard(connection);
@@ -84,8 +84,15 @@ impl Traffic {
         }
         let Some(Shape { id: shape, sql }) = shape.cloned() else { return };
         let cancel = (!shard.writers.contains(&connection)).then(|| statement.cancel_handle());
-        shard.runs.push(Run { id: statement.id(), shape, sql, connection, began, cancel });
-        shard.sites.entry(statement.borrow_site().into()).or_default().note(shape, began);
+        shard.runs.push(RunningStatement {
+            id: statement.id(),
+            shape,
+            sql,
+            connection,
+            began,
+            cancel,
+        });
+        shard.sites.entry(statement.borrow_site().into()).or_default().record(shape, began);
     }
 
     pub(super) fn end(&self, statement: &Statement<'_>) {
@@ -97,7 +104,7 @@ impl Traffic {
     }
 
     /// For each `wanted` shape, its oldest run on each connection, sorted by shape.
-    pub(super) fn occupants(&self, wanted: impl Fn(ShapeId) -> bool) -> Vec<Run> {
+    pub(super) fn running(&self, wanted: impl Fn(ShapeId) -> bool) -> Vec<RunningStatement> {
         let mut runs = Vec::new();
         for shard in &self.0 {
             runs.extend(shard.lock().runs.iter().filter(|run| wanted(run.shape)).cloned());
@@ -113,8 +120,9 @@ impl Traffic {
         self.0.iter().filter_map(|shard| last(&shard.lock())).max()
     }
 
-    /// Whether `site` has run this shape, and never another. A caller that waits has shown no SQL
-    /// yet, so this is all there is to tell a job's own workers from its victims.
+    /// Whether `site` has run this shape and never another. A waiting caller has not sent its SQL
+    /// yet, so its call site's history is the only way to tell a batch job's own workers from other
+    /// callers that the job is blocking.
     pub(super) fn only_runs(&self, site: Site, shape: ShapeId) -> bool {
         let verdict = |shard: &Shard| Some(shard.sites.get(&site)?.other_than(shape).is_none());
         self.0.iter().filter_map(|shard| verdict(&shard.lock())).reduce(|a, b| a && b) == Some(true)

@@ -15,7 +15,7 @@ use pool_core::{ErrorKind, Status, async_trait};
 
 use self::series::{ConnectionSeries, StatementSeries, add, record, set};
 pub use self::settings::MetricsSettings;
-use crate::telemetry::{Failure, verb};
+use crate::telemetry::{ErrorAttributes, verb};
 
 pool_core::submit! {
     FilterRegistration::new("metrics", |settings| Ok(Box::new(Metrics::new(settings.parse()?))))
@@ -78,8 +78,8 @@ impl Filter for Metrics {
         }
         let verb = *statement.memo(verb);
         let seconds = (outcome.server_time + outcome.reading_time).as_secs_f64();
-        match Failure::of(outcome.ending) {
-            Some(failure) => record(&series.failed_duration(verb, failure), seconds),
+        match ErrorAttributes::of(outcome.ending) {
+            Some(error) => record(&series.failed_duration(verb, error), seconds),
             None => {
                 record(&series.durations[verb], seconds);
                 record(&series.rows[verb], outcome.rows_read as f64);
@@ -95,7 +95,8 @@ impl Filter for Metrics {
         set(&series.max, status.max_active);
         set(&series.idle_max, status.max_active);
         set(&series.idle_min, series.min_idle);
-        // A rate can be taken only of a series that was there before its first event.
+        // Create the counter at 0. Otherwise a monitoring system would not see the first timeout as
+        // an increase.
         add(&series.timeouts, 0);
     }
 

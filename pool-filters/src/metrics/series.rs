@@ -9,10 +9,11 @@ use metrics::{Key, Label, Level, Metadata, Unit, with_recorder};
 use parking_lot::Mutex;
 use pool_core::filter::PoolInfo;
 
-use crate::telemetry::{Failure, OTHER, VERBS, server};
+use crate::telemetry::{ErrorAttributes, OTHER, VERBS, server};
 
-/// A procedure can raise any code that it likes.
-const MOST_CODES: usize = 32;
+/// The limit on distinct error codes in labels. A stored procedure can raise any code, so without
+/// it the number of series would be unbounded.
+const MAX_CODES: usize = 32;
 
 static METADATA: Metadata<'static> = Metadata::new("pool::metrics", Level::INFO, None);
 
@@ -121,12 +122,12 @@ impl StatementSeries {
         }
     }
 
-    pub(super) fn failed_duration(&self, verb: usize, failure: Failure) -> Key {
-        let Failure { mut code, from_server } = failure;
+    pub(super) fn failed_duration(&self, verb: usize, error: ErrorAttributes) -> Key {
+        let ErrorAttributes { mut code, from_server } = error;
         let mut labels = Vec::new();
         if from_server {
             let mut known = self.server_codes.lock();
-            if known.len() < MOST_CODES {
+            if known.len() < MAX_CODES {
                 known.insert(code.clone());
             } else if !known.contains(&code) {
                 code = OTHER.to_owned();

@@ -1,4 +1,4 @@
-//! A pool's figures apart from its statements.
+//! Statistics on a pool's connections, borrows and transactions.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use super::report::{Gauge, PoolFigures};
 #[derive(Default)]
 pub(super) struct Connections {
     borrows: Meter<Borrows>,
-    upkeep: Mutex<Upkeep>,
+    lifecycle: Mutex<Lifecycle>,
 }
 
 /// What borrowers count, each on its own thread.
@@ -40,9 +40,9 @@ impl Sum for Borrows {
     }
 }
 
-/// What the pool's own tasks count.
+/// What is counted when a connection opens or closes, and on each tick.
 #[derive(Default)]
-struct Upkeep {
+struct Lifecycle {
     open: Gauge,
     idle: Gauge,
     waiting: Gauge,
@@ -59,25 +59,25 @@ impl Gauge {
 
 impl Connections {
     pub(super) fn connected(&self, event: &Connected<'_>) {
-        let mut upkeep = self.upkeep.lock();
+        let mut lifecycle = self.lifecycle.lock();
         if event.outcome.is_ok() {
-            upkeep.open = upkeep.open.moved_to(upkeep.open.now + 1);
-            upkeep.connect_time.record(event.elapsed);
+            lifecycle.open = lifecycle.open.moved_to(lifecycle.open.now + 1);
+            lifecycle.connect_time.record(event.elapsed);
         } else {
-            upkeep.connect_errors += 1;
+            lifecycle.connect_errors += 1;
         }
     }
 
     pub(super) fn discarded(&self, event: &Discarded) {
-        let mut upkeep = self.upkeep.lock();
-        upkeep.open.now = upkeep.open.now.saturating_sub(1);
-        *upkeep.closed.entry(event.reason.as_str()).or_default() += 1;
+        let mut lifecycle = self.lifecycle.lock();
+        lifecycle.open.now = lifecycle.open.now.saturating_sub(1);
+        *lifecycle.closed.entry(event.reason.as_str()).or_default() += 1;
     }
 
     pub(super) fn sample(&self, status: &Status) {
-        let mut upkeep = self.upkeep.lock();
-        upkeep.idle = upkeep.idle.moved_to(status.idle as u64);
-        upkeep.waiting = upkeep.waiting.moved_to(status.waiting as u64);
+        let mut lifecycle = self.lifecycle.lock();
+        lifecycle.idle = lifecycle.idle.moved_to(status.idle as u64);
+        lifecycle.waiting = lifecycle.waiting.moved_to(status.waiting as u64);
     }
 
     #[inline]
@@ -112,29 +112,29 @@ impl Connections {
         let held = self.borrows.hold();
         let (active, borrows) = (held.gauge(), held.sum());
         drop(held);
-        let upkeep = self.upkeep.lock();
+        let lifecycle = self.lifecycle.lock();
         PoolFigures {
             active,
-            open: upkeep.open,
-            idle: upkeep.idle,
-            waiting: upkeep.waiting,
+            open: lifecycle.open,
+            idle: lifecycle.idle,
+            waiting: lifecycle.waiting,
             wait_time: borrows.wait_time.report(),
             hold_time: borrows.hold_time.report(),
-            connect_time: upkeep.connect_time.report(),
+            connect_time: lifecycle.connect_time.report(),
             transaction_time: borrows.transaction_time.report(),
             borrow_errors: borrows.errors,
-            connect_errors: upkeep.connect_errors,
+            connect_errors: lifecycle.connect_errors,
             commits: borrows.commits,
             rollbacks: borrows.rollbacks,
-            closed: upkeep.closed.iter().map(|(&why, &count)| (why.to_owned(), count)).collect(),
+            closed: lifecycle.closed.iter().map(|(&why, &count)| (why.to_owned(), count)).collect(),
         }
     }
 
     pub(super) fn reset(&self) {
         self.borrows.hold().reset();
-        let mut upkeep = self.upkeep.lock();
-        let [open, idle, waiting] = [upkeep.open, upkeep.idle, upkeep.waiting]
+        let mut lifecycle = self.lifecycle.lock();
+        let [open, idle, waiting] = [lifecycle.open, lifecycle.idle, lifecycle.waiting]
             .map(|gauge| Gauge::default().moved_to(gauge.now));
-        *upkeep = Upkeep { open, idle, waiting, ..Upkeep::default() };
+        *lifecycle = Lifecycle { open, idle, waiting, ..Lifecycle::default() };
     }
 }

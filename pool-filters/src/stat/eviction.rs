@@ -1,21 +1,25 @@
-//! Which shape leaves a full table.
+//! Chooses which shape to evict from a full table.
 //!
-//! A new shape is on probation, and goes when its turn comes unless it has run again. Those that
-//! have are proven, and are looked at only while they fill over four fifths of the table, so a flood
-//! of one-off statements never reaches them. A proven shape earns lives by running, and loses one
-//! each time that it is passed over.
+//! There are two queues, as in a segmented LRU cache. A new shape joins the *probation* queue. When
+//! it reaches the front it is evicted, unless it has run again, in which case it moves to the
+//! *protected* queue. That queue is searched only when it holds over four fifths of the table, or
+//! when nothing on probation can be evicted. So a flood of one-off statements does not evict
+//! repeated ones.
+//!
+//! A protected shape gets credits according to how often it has run. Each time that it reaches the
+//! front it spends one to stay in the table.
 
 use std::collections::VecDeque;
 
-const MOST_LIVES: u32 = 16;
+const MAX_CREDITS: u32 = 16;
 
-/// What the table found in a slot that it was offered.
-pub(super) enum Answer {
-    /// It has evicted the shape.
+/// The result of trying to evict the shape in one slot.
+pub(super) enum Attempt {
+    /// The shape was evicted.
     Evicted,
     /// The shape is running.
     Running,
-    /// The shape has had this many calls, which is more than the offer allowed.
+    /// The shape was kept because it has had this many calls, which is more than the given limit.
     Called(u64),
 }
 
@@ -23,64 +27,74 @@ struct Candidate {
     slot: usize,
     /// Its calls when it was last looked at.
     calls: u64,
-    lives: u32,
+    credits: u32,
 }
 
 #[derive(Default)]
 pub(super) struct Eviction {
     probation: VecDeque<Candidate>,
-    proven: VecDeque<Candidate>,
+    protected: VecDeque<Candidate>,
 }
 
 impl Eviction {
     pub(super) fn admit(&mut self, slot: usize) {
-        self.probation.push_back(Candidate { slot, calls: 1, lives: 0 });
+        self.probation.push_back(Candidate { slot, calls: 1, credits: 0 });
     }
 
-    /// Frees a slot. `offer` is to evict the shape in the given slot, unless that is running or has
-    /// had more than the given number of calls. `None` if no shape can go.
-    pub(super) fn evict(&mut self, mut offer: impl FnMut(usize, u64) -> Answer) -> Option<usize> {
-        let size = self.probation.len() + self.proven.len();
+    /// Frees a slot and returns its number, or `None` if every shape is running.
+    ///
+    /// `try_evict(slot, max_calls)` must evict the shape in `slot`, unless it is running or has had
+    /// more than `max_calls` calls.
+    pub(super) fn evict(
+        &mut self,
+        mut try_evict: impl FnMut(usize, u64) -> Attempt,
+    ) -> Option<usize> {
+        let size = self.probation.len() + self.protected.len();
         let mut running_on_probation = 0;
         let mut running_in_a_row = 0;
-        // Other threads keep earning lives meanwhile, so after this many rounds nothing else counts.
-        let mut patience = size * (MOST_LIVES as usize + 2);
+        // Other threads keep running statements, so shapes could gain credits for ever. To make
+        // sure that the loop ends, ignore credits and call counts after this many steps.
+        let mut steps_left = size * (MAX_CREDITS as usize + 2);
         loop {
-            let probation_is_spent = running_on_probation >= self.probation.len();
-            let proven_are_spent = running_in_a_row >= self.proven.len();
-            if probation_is_spent && proven_are_spent {
+            let probation_all_running = running_on_probation >= self.probation.len();
+            let protected_all_running = running_in_a_row >= self.protected.len();
+            if probation_all_running && protected_all_running {
                 return None;
             }
-            let is_proven =
-                !proven_are_spent && (probation_is_spent || self.proven.len() * 5 > size * 4);
-            let queue = if is_proven { &mut self.proven } else { &mut self.probation };
+            let is_protected = !protected_all_running
+                && (probation_all_running || self.protected.len() * 5 > size * 4);
+            let queue = if is_protected { &mut self.protected } else { &mut self.probation };
             let mut candidate = queue.pop_front()?;
-            patience = patience.saturating_sub(1);
-            if candidate.lives > 0 && patience > 0 {
-                candidate.lives -= 1;
+            steps_left = steps_left.saturating_sub(1);
+            if candidate.credits > 0 && steps_left > 0 {
+                candidate.credits -= 1;
                 running_in_a_row = 0;
                 queue.push_back(candidate);
                 continue;
             }
-            match offer(candidate.slot, if patience > 0 { candidate.calls } else { u64::MAX }) {
-                Answer::Evicted => return Some(candidate.slot),
-                Answer::Running => {
-                    *(if is_proven { &mut running_in_a_row } else { &mut running_on_probation }) +=
-                        1;
+            match try_evict(candidate.slot, if steps_left > 0 { candidate.calls } else { u64::MAX })
+            {
+                Attempt::Evicted => return Some(candidate.slot),
+                Attempt::Running => {
+                    *(if is_protected {
+                        &mut running_in_a_row
+                    } else {
+                        &mut running_on_probation
+                    }) += 1;
                     queue.push_back(candidate);
                 }
-                Answer::Called(calls) => {
-                    let lives = (calls - candidate.calls).ilog2().min(MOST_LIVES);
+                Attempt::Called(calls) => {
+                    let credits = (calls - candidate.calls).ilog2().min(MAX_CREDITS);
                     running_in_a_row = 0;
-                    self.proven.push_back(Candidate { calls, lives, ..candidate });
+                    self.protected.push_back(Candidate { calls, credits, ..candidate });
                 }
             }
         }
     }
 
-    /// The table's counts are back at zero.
+    /// Forgets the recorded call counts. Call it when the table's own counts are reset.
     pub(super) fn reset(&mut self) {
-        self.proven.iter_mut().for_each(|candidate| candidate.calls = 0);
+        self.protected.iter_mut().for_each(|candidate| candidate.calls = 0);
     }
 }
 
@@ -100,9 +114,9 @@ mod tests {
 
         fn insert(&mut self, calls: u64) -> Option<usize> {
             let slot = self.1.evict(|slot, allowed| match self.0[slot] {
-                None => Answer::Running,
-                Some(calls) if calls > allowed => Answer::Called(calls),
-                Some(_) => Answer::Evicted,
+                None => Attempt::Running,
+                Some(calls) if calls > allowed => Attempt::Called(calls),
+                Some(_) => Attempt::Evicted,
             })?;
             self.0[slot] = Some(calls);
             self.1.admit(slot);

@@ -1,4 +1,4 @@
-//! Durations, counted in buckets of a fixed size in memory.
+//! A histogram of durations, which takes a fixed amount of memory.
 
 use std::time::Duration;
 
@@ -12,15 +12,16 @@ const STEPS: [u64; 10] = [100, 125, 150, 200, 250, 300, 400, 500, 600, 800];
 /// Inclusive upper bounds in nanoseconds, from 10 µs to 1,000 s.
 const BOUNDS: [u64; 81] = {
     let mut bounds = [0; 81];
-    let mut place = 0;
-    while place < bounds.len() {
-        bounds[place] = STEPS[place % 10] * 10_u64.pow(2 + place as u32 / 10);
-        place += 1;
+    let mut index = 0;
+    while index < bounds.len() {
+        bounds[index] = STEPS[index % 10] * 10_u64.pow(2 + index as u32 / 10);
+        index += 1;
     }
     bounds
 };
 
-/// Sums are kept in 128 bits: a thousand busy connections would fill 64 in seven months.
+/// Converts nanoseconds to milliseconds. It takes 128 bits because sums need them: a thousand busy
+/// connections would overflow 64 bits in seven months.
 pub(super) fn millis(nanos: impl Into<u128>) -> f64 {
     nanos.into() as f64 / 1e6
 }
@@ -59,7 +60,7 @@ impl Histogram {
         self.counts[BOUNDS.partition_point(|&bound| bound < nanos)] += 1;
     }
 
-    /// The time that `rank` of the durations do not pass, if they lie evenly within each bucket.
+    /// Estimates the `rank`-th shortest duration, assuming an even spread within each bucket.
     fn at_rank(&self, rank: u64) -> f64 {
         let (mut below, mut lower) = (0, 0);
         for (&count, upper) in self.counts.iter().zip(BOUNDS.into_iter().chain([u64::MAX])) {

@@ -15,11 +15,11 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::report::Gauge;
 
-const MOST_STRIPES: usize = 8;
+const MAX_STRIPES: usize = 8;
 
 static STRIPES: LazyLock<usize> = LazyLock::new(|| {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    cores.clamp(2, MOST_STRIPES).next_power_of_two()
+    cores.clamp(2, MAX_STRIPES).next_power_of_two()
 });
 
 thread_local! {
@@ -134,7 +134,7 @@ impl<T: Sum> Meter<T> {
 
 /// A meter's cells, locked.
 #[derive(Default)]
-pub(super) struct Held<'a, T>([Option<MutexGuard<'a, Cell<T>>>; MOST_STRIPES + 1]);
+pub(super) struct Held<'a, T>([Option<MutexGuard<'a, Cell<T>>>; MAX_STRIPES + 1]);
 
 impl<T: Sum> Held<'_, T> {
     fn cells(&self) -> impl Iterator<Item = &Cell<T>> {

@@ -12,6 +12,7 @@
 //! ```
 
 mod connections;
+mod counters;
 mod eviction;
 mod histogram;
 mod meter;
@@ -21,7 +22,6 @@ mod scope;
 mod scope_table;
 mod settings;
 mod table;
-mod tally;
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -35,6 +35,7 @@ use pool_core::filter::{
 use pool_core::{Result, Status};
 
 use self::connections::Connections;
+use self::counters::{FinishedRun, RunCounters};
 use self::histogram::millis;
 use self::meter::Meter;
 use self::recent::Recent;
@@ -43,12 +44,11 @@ pub use self::report::{
     Bucket, ErrorReport, Figures, Gauge, Latency, PoolFigures, Repeat, RunReport, ScopeReport,
     StatReport, StatementReport, Work,
 };
-use self::scope::Record;
 pub use self::scope::Scope;
+use self::scope::ScopeInner;
 pub use self::scope_table::{reset_scopes, scopes};
 pub use self::settings::StatSettings;
-use self::table::{Place, Table};
-use self::tally::{Run, Tally};
+use self::table::{CachedSlot, Table};
 pub use crate::shape_id::ShapeId;
 
 #[cfg(feature = "stat")]
@@ -73,15 +73,21 @@ pub struct Stat {
 
 struct Statements {
     table: Arc<Table>,
-    /// This pool's totals under `global_stats`. A table of its own already adds up to them.
-    own_totals: Option<Meter<Tally>>,
+    /// This pool's totals, if `global_stats` makes it share `table` with other pools. Otherwise
+    /// `None`, because the totals are then the sum of the table.
+    own_totals: Option<Meter<RunCounters>>,
 }
 
 /// Marks a run for which the table had no slot.
 struct NoSlot;
 
 impl Stat {
-    /// A filter for one pool. Fails if a setting is out of range.
+    /// Creates the filter for one pool.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`](pool_core::ErrorKind::Config) if `max_statements`, `max_sql_length` or
+    /// `recent_runs` is out of range. The message gives the range.
     pub fn new(settings: StatSettings) -> Result<Self> {
         settings.check()?;
         Ok(Self {
@@ -114,9 +120,9 @@ impl Stat {
         }
     }
 
-    /// Lists a slow or failed run.
+    /// Adds a slow or failed run to the recent runs, and logs it if it is slow.
     #[cold]
-    fn list(&self, run: RunReport, slow: bool, pool: &PoolInfo) -> Arc<RunReport> {
+    fn record_recent(&self, run: RunReport, slow: bool, pool: &PoolInfo) -> Arc<RunReport> {
         let run = Arc::new(run);
         if run.error.is_some() {
             self.failed.push(&run);
@@ -161,7 +167,7 @@ impl Filter for Stat {
 
     fn on_borrow(&self, event: &Borrowed<'_>) {
         self.connections.borrowed(event);
-        Record::waited(event.waited);
+        ScopeInner::waited(event.waited);
     }
 
     fn on_return(&self, event: &Returned) {
@@ -175,12 +181,13 @@ impl Filter for Stat {
     fn before_statement(&self, statement: &mut Statement<'_>) -> Result<()> {
         let Some(Statements { table, .. }) = self.statements.get() else { return Ok(()) };
         if statement.kind() != StatementKind::Prepare
-            && !table.begin(statement.memo(Place::new), statement.sql())
+            && !table.begin(statement.memo(CachedSlot::new), statement.sql())
         {
             statement.keep(Arc::new(NoSlot));
         }
-        // Kept, since a stream may be read or dropped outside the scope in which it began.
-        if let Some(scope) = Record::current() {
+        // Store the scope with the statement, because a stream may be read or dropped outside the
+        // scope in which it began.
+        if let Some(scope) = ScopeInner::current() {
             statement.keep(scope);
         }
         Ok(())
@@ -188,14 +195,18 @@ impl Filter for Stat {
 
     fn after_statement(&self, statement: &mut Statement<'_>, outcome: &Outcome<'_>) {
         let Some(Statements { table, own_totals }) = self.statements.get() else { return };
-        let place = statement.memo(Place::new);
+        let cached = statement.memo(CachedSlot::new);
         let was_sent = !matches!(outcome.ending, Ending::Refused(_));
-        let scope = statement.take::<Record>().filter(|_| was_sent);
+        let scope = statement.take::<ScopeInner>().filter(|_| was_sent);
         let time = outcome.server_time + outcome.reading_time;
         let slow = was_sent && self.settings.slow_threshold.is_some_and(|least| time >= least);
         let report = (slow || matches!(outcome.ending, Ending::Failed(_))).then(|| {
             let scope = scope.as_ref().map(|scope| scope.name.as_str());
-            self.list(RunReport::new(place.id, statement, outcome, scope), slow, statement.pool())
+            self.record_recent(
+                RunReport::new(cached.id, statement, outcome, scope),
+                slow,
+                statement.pool(),
+            )
         });
         let executions = match (statement.kind(), outcome.ending) {
             (StatementKind::Prepare, _) => return,
@@ -204,16 +215,16 @@ impl Filter for Stat {
         };
 
         let in_transaction = statement.transaction().is_some();
-        let run = Run { outcome, executions, in_transaction, slow, report };
+        let run = FinishedRun { outcome, executions, in_transaction, slow, report };
         match statement.take::<NoSlot>() {
-            None => table.end(place, &run),
+            None => table.end(cached, &run),
             Some(_) => table.end_without_slot(&run),
         }
         if let Some(totals) = own_totals {
             totals.record(|totals| totals.record(&run));
         }
         if let Some(scope) = scope {
-            scope.ran(place.id, statement, outcome);
+            scope.record(cached.id, statement, outcome);
         }
     }
 

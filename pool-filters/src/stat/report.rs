@@ -60,7 +60,7 @@ pub struct Gauge {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Latency {
-    /// How many times were taken.
+    /// How many times were recorded.
     pub count: u64,
     /// Their sum.
     pub total_ms: f64,
@@ -86,7 +86,7 @@ pub struct Bucket {
     pub count: u64,
 }
 
-/// What a pool has done, apart from its statements.
+/// Statistics on a pool's connections, borrows and transactions.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PoolFigures {
@@ -118,7 +118,7 @@ pub struct PoolFigures {
     pub closed: BTreeMap<String, u64>,
 }
 
-/// Runs that have ended, in figures.
+/// Statistics of runs that have ended.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Figures {

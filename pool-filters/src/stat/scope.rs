@@ -10,16 +10,16 @@ use pool_core::filter::{Outcome, Statement};
 
 use super::histogram::millis;
 use super::report::{Repeat, ScopeReport, Work};
-use super::scope_table::{self, ScopeTally};
+use super::scope_table::{self, ScopeTotals};
 use crate::shape_id::ShapeId;
 use crate::text::{BRIEF, abridge};
 
 const LONGEST_NAME: usize = 200;
 /// One scope looks for repeats among this many shapes at a time.
-const MOST_SHAPES: usize = 256;
+const MAX_SHAPES: usize = 256;
 
 tokio::task_local! {
-    static CURRENT: Arc<Record>;
+    static CURRENT: Arc<ScopeInner>;
 }
 
 /// A request or a job, to which the statements run inside it are attributed, in every pool that has
@@ -39,17 +39,17 @@ tokio::task_local! {
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Scope(Arc<Record>);
+pub struct Scope(Arc<ScopeInner>);
 
-pub(super) struct Record {
+pub(super) struct ScopeInner {
     pub(super) name: String,
     repeat_threshold: u64,
     began: Instant,
-    seen: Mutex<Seen>,
+    activity: Mutex<Activity>,
 }
 
 #[derive(Default)]
-struct Seen {
+struct Activity {
     work: Work,
     runs: HashMap<ShapeId, u64>,
     repeats: HashMap<ShapeId, Repeat>,
@@ -64,18 +64,18 @@ impl Scope {
 
     /// Begins a scope in which this many runs of one shape are an N+1.
     pub fn with_repeat_threshold(name: &str, runs: u64) -> Self {
-        Self(Arc::new(Record {
+        Self(Arc::new(ScopeInner {
             name: abridge(name, LONGEST_NAME),
             repeat_threshold: runs,
             began: Instant::now(),
-            seen: Mutex::default(),
+            activity: Mutex::default(),
         }))
     }
 
     /// The innermost scope around the caller. A spawned task is in none until it is [`run`](Self::run)
     /// in one.
     pub fn current() -> Option<Self> {
-        Record::current().map(Self)
+        ScopeInner::current().map(Self)
     }
 
     /// Runs `future` inside this scope, and outside any other.
@@ -85,9 +85,9 @@ impl Scope {
 
     /// What has run in it so far.
     pub fn report(&self) -> ScopeReport {
-        let mut tally = ScopeTally::default();
-        self.0.add_to(&mut tally);
-        tally.report(&self.0.name)
+        let mut totals = ScopeTotals::default();
+        self.0.add_to(&mut totals);
+        totals.report(&self.0.name)
     }
 }
 
@@ -97,7 +97,7 @@ impl fmt::Debug for Scope {
     }
 }
 
-impl Record {
+impl ScopeInner {
     #[inline]
     pub(super) fn current() -> Option<Arc<Self>> {
         CURRENT.try_with(Arc::clone).ok()
@@ -106,13 +106,13 @@ impl Record {
     #[inline]
     pub(super) fn waited(time: Duration) {
         if !time.is_zero() {
-            let _outside_any_scope =
-                CURRENT.try_with(|scope| scope.seen.lock().work.wait_ms += millis(time.as_nanos()));
+            let _outside_any_scope = CURRENT
+                .try_with(|scope| scope.activity.lock().work.wait_ms += millis(time.as_nanos()));
         }
     }
 
-    pub(super) fn ran(&self, id: ShapeId, statement: &Statement<'_>, outcome: &Outcome<'_>) {
-        let Seen { work, runs, repeats } = &mut *self.seen.lock();
+    pub(super) fn record(&self, id: ShapeId, statement: &Statement<'_>, outcome: &Outcome<'_>) {
+        let Activity { work, runs, repeats } = &mut *self.activity.lock();
         work.add(&Work {
             statements: 1,
             errors: u64::from(outcome.error().is_some()),
@@ -129,29 +129,29 @@ impl Record {
             repeat.runs += 1;
             return;
         }
-        if runs.len() >= MOST_SHAPES && !runs.contains_key(&id) {
+        if runs.len() >= MAX_SHAPES && !runs.contains_key(&id) {
             let fewest = runs.values().copied().min();
             runs.retain(|_, runs| Some(*runs) > fewest);
         }
         let runs = runs.entry(id).or_default();
         *runs += 1;
-        if *runs >= self.repeat_threshold && repeats.len() < MOST_SHAPES {
+        if *runs >= self.repeat_threshold && repeats.len() < MAX_SHAPES {
             let sql = abridge(statement.sql().shape(), BRIEF);
             let site = statement.borrow_site().to_string();
             repeats.insert(id, Repeat { id, sql, site, runs: *runs, scopes: 1 });
         }
     }
 
-    /// Gives the repeats that are new to `tally`.
-    fn add_to(&self, tally: &mut ScopeTally) -> Vec<Repeat> {
-        let seen = self.seen.lock();
-        tally.add(self.began.elapsed(), &seen.work, seen.repeats.values())
+    /// Adds this scope to `totals`, and returns the repeats that were not listed there before.
+    fn add_to(&self, totals: &mut ScopeTotals) -> Vec<Repeat> {
+        let activity = self.activity.lock();
+        totals.add(self.began.elapsed(), &activity.work, activity.repeats.values())
     }
 }
 
-impl Drop for Record {
+impl Drop for ScopeInner {
     fn drop(&mut self) {
-        let found = scope_table::with_tally(&self.name, |tally| self.add_to(tally));
+        let found = scope_table::with_totals(&self.name, |totals| self.add_to(totals));
         for Repeat { sql, site, runs, .. } in found {
             tracing::warn!(target: "pool::repeat", scope = self.name, sql, site, runs, "one statement ran many times in one scope (N+1)");
         }

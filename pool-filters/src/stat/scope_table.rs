@@ -9,17 +9,17 @@ use parking_lot::Mutex;
 use super::histogram::Histogram;
 use super::report::{Repeat, ScopeReport, Work};
 
-const MOST_NAMES: usize = 1000;
-const MOST_REPEATS: usize = 8;
+const MAX_NAMES: usize = 1000;
+const MAX_REPEATS: usize = 8;
 const OTHER_NAMES: &str = "(other)";
 
-static TABLE: Mutex<BTreeMap<String, Box<ScopeTally>>> = Mutex::new(BTreeMap::new());
+static TABLE: Mutex<BTreeMap<String, Box<ScopeTotals>>> = Mutex::new(BTreeMap::new());
 
 /// The process's ended [`Scope`](super::Scope)s by name, the name with the most time in statements
 /// first. Names past the first 1,000 are added up as `(other)`.
 pub fn scopes() -> Vec<ScopeReport> {
     let table = TABLE.lock().clone();
-    let mut reports: Vec<_> = table.iter().map(|(name, tally)| tally.report(name)).collect();
+    let mut reports: Vec<_> = table.iter().map(|(name, totals)| totals.report(name)).collect();
     let time = |report: &ScopeReport| report.work.server_ms + report.work.reading_ms;
     reports.sort_by(|a, b| time(b).total_cmp(&time(a)));
     reports
@@ -30,25 +30,25 @@ pub fn reset_scopes() {
     TABLE.lock().clear();
 }
 
-pub(super) fn with_tally<T>(name: &str, change: impl FnOnce(&mut ScopeTally) -> T) -> T {
+pub(super) fn with_totals<T>(name: &str, change: impl FnOnce(&mut ScopeTotals) -> T) -> T {
     let mut table = TABLE.lock();
-    if let Some(tally) = table.get_mut(name) {
-        return change(tally);
+    if let Some(totals) = table.get_mut(name) {
+        return change(totals);
     }
-    let name = if table.len() < MOST_NAMES { name } else { OTHER_NAMES };
+    let name = if table.len() < MAX_NAMES { name } else { OTHER_NAMES };
     change(table.entry(name.to_owned()).or_default())
 }
 
 #[derive(Clone, Default)]
-pub(super) struct ScopeTally {
+pub(super) struct ScopeTotals {
     latency: Histogram,
     work: Work,
     statements_max: u64,
     repeats: Vec<Repeat>,
 }
 
-impl ScopeTally {
-    /// Adds one scope, and gives those of its repeats that have newly made the list.
+impl ScopeTotals {
+    /// Adds one scope. Returns those of its repeats that were not in the list before and are now.
     pub(super) fn add<'a>(
         &mut self,
         lasted: Duration,
@@ -70,8 +70,8 @@ impl ScopeTally {
         }
         self.repeats.extend_from_slice(&new);
         self.repeats.sort_by_key(|repeat| Reverse(repeat.runs));
-        self.repeats.truncate(MOST_REPEATS);
-        self.repeats.shrink_to(MOST_REPEATS);
+        self.repeats.truncate(MAX_REPEATS);
+        self.repeats.shrink_to(MAX_REPEATS);
         new.retain(|repeat| self.repeats.contains(repeat));
         new
     }
@@ -106,11 +106,11 @@ mod tests {
 
     #[test]
     fn names_past_the_bound_are_added_up_until_a_reset() {
-        (0..MOST_NAMES + 50).for_each(|number| drop(Scope::new(&format!("/users/{number}"))));
+        (0..MAX_NAMES + 50).for_each(|number| drop(Scope::new(&format!("/users/{number}"))));
         drop(Scope::new("/users/0"));
         let reports = scopes();
         let count = |name| reports.iter().find(|report| report.name == name).unwrap().latency.count;
-        assert_eq!((reports.len(), count("/users/0"), count("(other)")), (MOST_NAMES + 1, 2, 50));
+        assert_eq!((reports.len(), count("/users/0"), count("(other)")), (MAX_NAMES + 1, 2, 50));
         reset_scopes();
         assert_eq!(scopes(), []);
     }

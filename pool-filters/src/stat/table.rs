@@ -1,7 +1,8 @@
 //! The bounded table of shapes.
 //!
-//! Its slots are never freed, only given to another shape. So a text can remember its slot by number
-//! and keep nothing alive, and a run that finds its shape still there takes no lock but the slot's.
+//! A slot is never freed, only reused for another shape. Each SQL text can therefore cache its
+//! slot's number without keeping any memory alive. If the slot still holds the same shape, a run
+//! needs only that slot's lock, and not the lock of the whole index.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -12,22 +13,22 @@ use parking_lot::Mutex;
 use pool_core::filter::Sql;
 
 use super::StatSettings;
-use super::eviction::{Answer, Eviction};
+use super::counters::{FinishedRun, RunCounters};
+use super::eviction::{Attempt, Eviction};
 use super::meter::{Meter, Sum};
 use super::report::StatementReport;
-use super::tally::{Run, Tally};
 use crate::shape_id::ShapeId;
 use crate::text::abridge;
 
-/// What a text remembers of the table.
-pub(super) struct Place {
+/// A SQL text's shape and slot, cached with the text.
+pub(super) struct CachedSlot {
     pub(super) id: ShapeId,
-    /// Where its shape was last seen. Written only under the index's lock, and so never changed
-    /// while a run of the text keeps the shape in its slot.
+    /// The slot that last held the shape. It is written only under the index's lock, and a running
+    /// shape is never evicted, so it cannot change between a run's `begin` and `end`.
     slot: AtomicUsize,
 }
 
-impl Place {
+impl CachedSlot {
     pub(super) fn new(sql: &Sql) -> Self {
         Self { id: ShapeId::of(sql), slot: AtomicUsize::new(usize::MAX) }
     }
@@ -35,9 +36,9 @@ impl Place {
 
 #[derive(Default)]
 struct Slot {
-    /// The shape's id. Changed only while the meter is held with nothing running.
+    /// The shape's id. It changes only while the whole meter is locked and nothing is running.
     shape: AtomicU64,
-    meter: Meter<Tally>,
+    meter: Meter<RunCounters>,
 }
 
 #[derive(Default)]
@@ -47,8 +48,8 @@ struct Index {
     texts: Vec<String>,
     eviction: Eviction,
     evicted: u64,
-    /// The runs that are in no slot.
-    rest: Tally,
+    /// The totals of evicted shapes, and of runs for which no slot was free.
+    unlisted: RunCounters,
 }
 
 pub(super) struct Table {
@@ -57,10 +58,10 @@ pub(super) struct Table {
     index: Mutex<Index>,
 }
 
-/// A table at one moment.
+/// A snapshot of the table.
 pub(super) struct Contents {
     pub(super) statements: Vec<StatementReport>,
-    pub(super) totals: Tally,
+    pub(super) totals: RunCounters,
     pub(super) evicted: u64,
     pub(super) evicted_count: u64,
 }
@@ -74,7 +75,8 @@ impl Table {
         }
     }
 
-    /// The table that pools share. It has the size that the first asked for, and goes with the last.
+    /// The table that pools with `global_stats` share. The first such pool sets its size, and it is
+    /// dropped when the last one is.
     pub(super) fn global(settings: &StatSettings) -> Arc<Self> {
         static GLOBAL: Mutex<Weak<Table>> = Mutex::new(Weak::new());
         let mut global = GLOBAL.lock();
@@ -92,26 +94,26 @@ impl Table {
         (0..).map_while(|number| self.slot(number))
     }
 
-    /// Counts a run as under way. False if its shape has no slot and none can be freed.
+    /// Counts a run as started. Returns false if its shape has no slot and none can be freed.
     #[inline]
-    pub(super) fn begin(&self, place: &Place, sql: &Sql) -> bool {
-        let number = place.slot.load(Relaxed);
+    pub(super) fn begin(&self, cached: &CachedSlot, sql: &Sql) -> bool {
+        let number = cached.slot.load(Relaxed);
         let entered = self.slot(number).is_some_and(|slot| {
             let is_ours =
-                || slot.shape.load(Relaxed) == place.id.0 && place.slot.load(Relaxed) == number;
+                || slot.shape.load(Relaxed) == cached.id.0 && cached.slot.load(Relaxed) == number;
             slot.meter.enter(is_ours, |_| {})
         });
-        entered || self.look_up_and_begin(place, sql)
+        entered || self.look_up_and_begin(cached, sql)
     }
 
     #[inline(never)]
-    fn look_up_and_begin(&self, place: &Place, sql: &Sql) -> bool {
+    fn look_up_and_begin(&self, cached: &CachedSlot, sql: &Sql) -> bool {
         let mut index = self.index.lock();
-        let known = index.slots.get(&place.id).copied();
-        let Some(number) = known.or_else(|| self.admit(&mut index, place.id, sql)) else {
+        let known = index.slots.get(&cached.id).copied();
+        let Some(number) = known.or_else(|| self.admit(&mut index, cached.id, sql)) else {
             return false;
         };
-        place.slot.store(number, Relaxed);
+        cached.slot.store(number, Relaxed);
         self.slot(number).is_some_and(|slot| slot.meter.enter(|| true, |_| {}))
     }
 
@@ -131,36 +133,36 @@ impl Table {
 
     /// Evicts a shape, and gives its slot to `id`.
     fn replace_one(&self, index: &mut Index, id: ShapeId) -> Option<usize> {
-        index.eviction.evict(|number, most_calls| {
-            let Some(slot) = self.slot(number) else { return Answer::Running };
+        index.eviction.evict(|number, max_calls| {
+            let Some(slot) = self.slot(number) else { return Attempt::Running };
             let mut held = slot.meter.hold();
             let calls = held.parts().map(|part| part.count + part.refused).sum();
-            if calls > most_calls {
-                return Answer::Called(calls);
+            if calls > max_calls {
+                return Attempt::Called(calls);
             }
             if held.gauge().now > 0 {
-                return Answer::Running;
+                return Attempt::Running;
             }
-            held.parts().for_each(|part| index.rest.add(part));
+            held.parts().for_each(|part| index.unlisted.add(part));
             held.reset();
             index.slots.remove(&ShapeId(slot.shape.swap(id.0, Relaxed)));
             index.evicted += 1;
-            Answer::Evicted
+            Attempt::Evicted
         })
     }
 
     /// Ends a run that [`begin`](Self::begin) has counted.
     #[inline]
-    pub(super) fn end(&self, place: &Place, run: &Run<'_>) {
-        if let Some(slot) = self.slot(place.slot.load(Relaxed)) {
-            slot.meter.leave(|tally| tally.record(run));
+    pub(super) fn end(&self, cached: &CachedSlot, run: &FinishedRun<'_>) {
+        if let Some(slot) = self.slot(cached.slot.load(Relaxed)) {
+            slot.meter.leave(|counters| counters.record(run));
         }
     }
 
     /// Ends a run for which there was no slot.
     #[cold]
-    pub(super) fn end_without_slot(&self, run: &Run<'_>) {
-        self.index.lock().rest.record(run);
+    pub(super) fn end_without_slot(&self, run: &FinishedRun<'_>) {
+        self.index.lock().unlisted.record(run);
     }
 
     pub(super) fn contents(&self) -> Contents {
@@ -170,22 +172,22 @@ impl Table {
             (ShapeId(slot.shape.load(Relaxed)), sql.clone(), held.gauge(), held.sum())
         };
         let shapes: Vec<_> = self.slots_in_use().zip(&index.texts).map(copy).collect();
-        let mut totals = Tally::default();
-        totals.add(&index.rest);
-        let (evicted, evicted_count) = (index.evicted, index.rest.count);
+        let mut totals = RunCounters::default();
+        totals.add(&index.unlisted);
+        let (evicted, evicted_count) = (index.evicted, index.unlisted.count);
         drop(index);
 
         let mut statements = Vec::with_capacity(shapes.len());
-        // A shape without a peak has not run since the last reset.
-        for (id, sql, running, tally) in shapes.into_iter().filter(|shape| shape.2.peak > 0) {
-            totals.add(&tally);
+        // Skip the shapes whose peak is 0: they have not run since the last reset.
+        for (id, sql, running, counters) in shapes.into_iter().filter(|shape| shape.2.peak > 0) {
+            totals.add(&counters);
             statements.push(StatementReport {
                 id,
                 sql,
                 running,
-                figures: tally.figures(),
-                last_error: tally.last_error.map(Arc::unwrap_or_clone),
-                last_slow: tally.last_slow.map(Arc::unwrap_or_clone),
+                figures: counters.figures(),
+                last_error: counters.last_error.map(Arc::unwrap_or_clone),
+                last_slow: counters.last_slow.map(Arc::unwrap_or_clone),
             });
         }
         let time = |statement: &StatementReport| statement.figures.latency.total_ms;
@@ -198,6 +200,6 @@ impl Table {
         self.slots_in_use().for_each(|slot| slot.meter.hold().reset());
         index.eviction.reset();
         index.evicted = 0;
-        index.rest = Tally::default();
+        index.unlisted = RunCounters::default();
     }
 }

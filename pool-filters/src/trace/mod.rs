@@ -14,7 +14,7 @@ use tracing::field::Empty;
 use tracing::{Span, info_span};
 
 pub use self::settings::TraceSettings;
-use crate::telemetry::{Failure, VERBS, server, verb};
+use crate::telemetry::{ErrorAttributes, VERBS, server, verb};
 use crate::text::{BRIEF, abridge};
 
 const LONGEST_TEXT: usize = 4096;
@@ -39,10 +39,10 @@ impl Trace {
 }
 
 fn summary_of<'a>(statement: &Statement<'a>) -> Option<&'a str> {
-    let work_out = |sql: &Sql| {
+    let compute = |sql: &Sql| {
         Some(summary::summary(VERBS[verb(sql)].word()?, sql.analysis(), sql.syntax().dialect))
     };
-    statement.memo(work_out).as_deref()
+    statement.memo(compute).as_deref()
 }
 
 impl Filter for Trace {
@@ -53,8 +53,8 @@ impl Filter for Trace {
             _ => None,
         };
         let pool = statement.pool();
-        // The fields are worked out only if a subscriber wants the span. Numbers are signed, since
-        // OpenTelemetry has no others.
+        // The fields are computed only if a subscriber wants the span. Numbers are cast to `i64`,
+        // because OpenTelemetry has no unsigned integers.
         let span = info_span!(
             target: "pool::trace",
             "db.query",
@@ -84,7 +84,7 @@ impl Filter for Trace {
     fn after_statement(&self, statement: &mut Statement<'_>, outcome: &Outcome<'_>) {
         let Some(span) = statement.take::<Span>() else { return };
         span.record("db.response.returned_rows", outcome.rows_read as i64);
-        if let Some(Failure { code, from_server }) = Failure::of(outcome.ending) {
+        if let Some(ErrorAttributes { code, from_server }) = ErrorAttributes::of(outcome.ending) {
             span.record("error.type", &code);
             span.record("db.response.status_code", from_server.then_some(&code));
         }

@@ -1,4 +1,4 @@
-//! Leaving the repeats out of very long lists, so that an outline does not grow with them.
+//! Omits repeated items from very long lists, so that an outline's memory does not grow with them.
 //!
 //! The lists are those of `IN (..)` and `ARRAY[..]`, and the rows of `VALUES`. An item is left out
 //! only if one that is kept has the very same tokens but for its values, and no rule looks at those
@@ -9,12 +9,12 @@ use std::ops::Range;
 use foldhash::HashSet;
 use pool_core::sql::TokenKind;
 
-use super::names::reads_its_strings;
-use super::outline::{Key, Outline};
+use super::names::string_arguments;
+use super::outline::{Keyword, Outline};
 
-/// A list keeps at least this many tokens, so the usual ones are worked out in full.
+/// A list keeps at least this many tokens, so that lists of a usual length are evaluated in full.
 const KEPT: usize = 8192;
-/// Or this many, once its statement is [`LONG`].
+/// Replaces [`KEPT`] once the statement has more than [`LONG`] tokens.
 const KEPT_IF_LONG: usize = 64;
 const LONG: usize = 65_536;
 
@@ -26,7 +26,8 @@ pub(super) struct List {
     patterns: Option<Box<Patterns>>,
 }
 
-/// The items that were kept though the list was long enough, without their values.
+/// The patterns of the items seen after the list became long. A pattern is an item's text without
+/// its values.
 #[derive(Default)]
 struct Patterns {
     kept: HashSet<String>,
@@ -35,24 +36,28 @@ struct Patterns {
 
 impl List {
     pub(super) fn opened_at(sql: &Outline<'_>, open: usize) -> Self {
-        let is_list = sql.key_before(open) == Key::In && sql.kind(open) == TokenKind::OpenParen
+        let is_list = sql.keyword_before(open) == Keyword::In
+            && sql.kind(open) == TokenKind::OpenParen
             || sql.kind(open) == TokenKind::OpenBracket;
         Self { starts: is_list.then_some((open + 1, open + 1)), patterns: None }
     }
 
-    /// Takes in a token that stands directly in the group. If it is the comma after an item that can
-    /// be left out, gives that item's start.
+    /// Handles a token that is directly inside the group. If it is the comma after an item that can
+    /// be omitted, returns the index at which that item starts.
     #[inline]
-    pub(super) fn note(&mut self, sql: &Outline<'_>, index: usize) -> Option<usize> {
-        match (sql.kind(index), sql.key(index)) {
+    pub(super) fn on_token(&mut self, sql: &Outline<'_>, index: usize) -> Option<usize> {
+        match (sql.kind(index), sql.keyword(index)) {
             (TokenKind::Comma, _) => return self.end_item(sql, index),
             (TokenKind::Word, key)
-                if (key == Key::Values || sql.is(index, &["value"]))
+                if (key == Keyword::Values || sql.is(index, &["value"]))
                     && starts_row(sql, index + 1) =>
             {
                 *self = Self { starts: Some((index + 1, index + 1)), patterns: None }
             }
-            (TokenKind::Word, Key::Select | Key::With | Key::From | Key::On | Key::Returning)
+            (
+                TokenKind::Word,
+                Keyword::Select | Keyword::With | Keyword::From | Keyword::On | Keyword::Returning,
+            )
             | (TokenKind::Semicolon, _) => self.starts = None,
             _ => {}
         }
@@ -67,7 +72,8 @@ impl List {
                 if kept.contains(current) {
                     return Some(item);
                 }
-                // Past this many, the items are hardly repeats.
+                // Limit the set's memory. A list with this many patterns has few repeats to omit
+                // anyway.
                 if kept.len() < 1024 {
                     kept.insert(current.clone());
                 }
@@ -82,7 +88,7 @@ fn starts_row(sql: &Outline<'_>, index: usize) -> bool {
     sql.kind(index) == TokenKind::OpenParen || sql.is(index, &["row"])
 }
 
-/// Writes the item without its values. Says false if a rule could depend on them.
+/// Writes the item without its values. Returns false if a rule could depend on those values.
 fn write_pattern(sql: &Outline<'_>, item: Range<usize>, pattern: &mut String) -> bool {
     pattern.clear();
     for index in item {
@@ -95,7 +101,8 @@ fn write_pattern(sql: &Outline<'_>, item: Range<usize>, pattern: &mut String) ->
         let part = match token.kind {
             // MySQL's `"name"` counts as a name after a dot.
             TokenKind::String | TokenKind::Number if !is_qualified => "0",
-            // Only in a condition does it matter which sort of value it is.
+            // A placeholder differs from a constant only in a condition, where constants are
+            // folded.
             TokenKind::Placeholder => {
                 if sql.has_condition {
                     "?"
@@ -110,11 +117,11 @@ fn write_pattern(sql: &Outline<'_>, item: Range<usize>, pattern: &mut String) ->
                 continue;
             }
             TokenKind::Operator if !matches!(token.text, "::" | "+" | "-") => return false,
-            _ if !matches!(sql.key(index), Key::None | Key::As) => return false,
+            _ if !matches!(sql.keyword(index), Keyword::None | Keyword::As) => return false,
             _ if sql.kind(index + 1) == TokenKind::OpenParen
                 && sql
                     .name_part(index)
-                    .is_some_and(|name| reads_its_strings(&name, sql.syntax.dialect).is_some()) =>
+                    .is_some_and(|name| string_arguments(&name, sql.syntax.dialect).is_some()) =>
             {
                 return false;
             }

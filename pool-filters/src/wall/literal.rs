@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use pool_core::sql::{Dialect, Syntax};
 
-/// `None` for what is seldom written by hand: hexadecimal and bit strings, numeric escapes, and
-/// PostgreSQL's strings that go on over several lines.
+/// Decodes a string literal. Returns `None` for rare forms that are not decoded: hexadecimal and
+/// bit strings, numeric escapes, and PostgreSQL's strings that continue over several lines.
 pub(super) fn string(token: &str, syntax: Syntax) -> Option<Cow<'_, str>> {
     let (quoted, backslashes) = match token.as_bytes().first()? {
         b'$' => {

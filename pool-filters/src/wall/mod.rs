@@ -16,7 +16,7 @@
 // `policy` applies the settings to what they find. None of them needs to understand a whole
 // statement, so unknown syntax is passed over.
 mod fold;
-mod keys;
+mod keywords;
 mod lists;
 mod literal;
 mod names;
@@ -34,9 +34,9 @@ use pool_core::{Error, Result};
 use smallvec::SmallVec;
 
 use self::names::{Name, lower};
-use self::policy::{Access, Judge, Policy};
+use self::policy::{Access, Checker, Policy};
+use self::report::{Counters, TableUse};
 pub use self::report::{RuleReport, Sample, TableReport, WallReport};
-use self::report::{TableUse, Tally};
 pub use self::rule::{Rule, Violation};
 pub use self::settings::{Mode, Verb, WallSettings};
 
@@ -51,12 +51,12 @@ pool_core::submit! {
 /// The `wall` filter.
 pub struct Wall {
     policy: Policy,
-    /// `allow_shapes`, as given and as each dialect shapes them.
+    /// The entries of `allow_shapes`: each as it was given, and its shape in each dialect.
     allowed: HashSet<String>,
-    tally: Tally,
+    counters: Counters,
 }
 
-/// What is remembered of one exact text.
+/// The result of checking one SQL text, which is cached with the text.
 struct Verdict {
     violations: Box<[Violation]>,
     only_controls_transaction: bool,
@@ -64,7 +64,13 @@ struct Verdict {
 }
 
 impl Wall {
-    /// A filter for one pool. Fails if a list holds something that is not a name.
+    /// Creates the filter for one pool.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`](pool_core::ErrorKind::Config) if a list of names has an entry that
+    /// could match nothing, such as one with a wildcard, or if an entry of `allow_shapes` is a
+    /// shape that was cut short with `…`.
     pub fn new(settings: WallSettings) -> Result<Self> {
         if settings.allow_shapes.iter().any(|text| is_cut_short(text)) {
             return Err(Error::config(
@@ -80,25 +86,26 @@ impl Wall {
                 shaped(Dialect::Standard),
             ]
         };
-        // A shape that is cut short would stand for any ending, so such a statement passes only by its text.
+        // Drop the shapes that are cut short, because they would match any statement with the same
+        // beginning. Such a statement is allowed only by its exact text.
         let allowed = settings
             .allow_shapes
             .iter()
             .flat_map(forms)
             .filter(|form| !is_cut_short(form))
             .collect();
-        Ok(Self { policy: Policy::new(settings)?, allowed, tally: Tally::new() })
+        Ok(Self { policy: Policy::new(settings)?, allowed, counters: Counters::new() })
     }
 
     /// The rules that `text` breaks, in either mode. It needs no pool and records nothing.
     /// `database` is the one that the pool's URL would name.
     pub fn check(&self, text: &str, syntax: Syntax, database: Option<&str>) -> Vec<Violation> {
-        self.judge(text, &Analysis::of(text, syntax), syntax, database, &mut |_, _| {})
+        self.evaluate(text, &Analysis::of(text, syntax), syntax, database, &mut |_, _| {})
             .violations
             .into()
     }
 
-    fn judge(
+    fn evaluate(
         &self,
         text: &str,
         analysis: &Analysis,
@@ -107,61 +114,68 @@ impl Wall {
         on_table: &mut dyn FnMut(Option<&Name<'_>>, Access),
     ) -> Verdict {
         let database = lower(database.unwrap_or_default().into());
-        let mut judge = Judge::new(&self.policy, syntax.dialect, &database, on_table);
-        judge.hides_names = analysis.may_have_broken_quoting();
-        read::text(text, syntax, &mut judge);
-        let is_allowed = !judge.violations.is_empty()
+        let mut checker = Checker::new(&self.policy, syntax.dialect, &database, on_table);
+        checker.hides_names = analysis.may_have_broken_quoting();
+        read::text(text, syntax, &mut checker);
+        let is_allowed = !checker.violations.is_empty()
             && !self.allowed.is_empty()
             && (self.allowed.contains(text.trim())
-                || !judge.has_hidden_violation && self.allowed.contains(&shape(text, syntax)));
+                || !checker.has_hidden_violation && self.allowed.contains(&shape(text, syntax)));
         if is_allowed {
-            judge.violations.clear();
+            checker.violations.clear();
         }
         Verdict {
-            violations: judge.violations.into_boxed_slice(),
-            only_controls_transaction: judge.only_controls_transaction,
+            violations: checker.violations.into_boxed_slice(),
+            only_controls_transaction: checker.only_controls_transaction,
             tables: SmallVec::new(),
         }
     }
 
     #[cold]
-    fn work_out(&self, statement: &Statement<'_>) -> Verdict {
+    fn compute_verdict(&self, statement: &Statement<'_>) -> Verdict {
         let (sql, database) = (statement.sql(), statement.pool().target.database.as_deref());
         let mut tables = SmallVec::<[TableUse; 8]>::new();
-        let verdict =
-            self.judge(sql.text(), sql.analysis(), sql.syntax(), database, &mut |name, access| {
-                if let Some(used) = self.tally.table_use(name, access)
+        let verdict = self.evaluate(
+            sql.text(),
+            sql.analysis(),
+            sql.syntax(),
+            database,
+            &mut |name, access| {
+                if let Some(used) = self.counters.table_use(name, access)
                     && let Err(place) = tables.binary_search(&used)
                 {
                     tables.insert(place, used);
                 }
-            });
+            },
+        );
         Verdict { tables, ..verdict }
     }
 
     #[cold]
-    fn object(&self, statement: &Statement<'_>, verdict: &Verdict) -> Result<()> {
+    fn handle_violations(&self, statement: &Statement<'_>, verdict: &Verdict) -> Result<()> {
         let pools_own =
             statement.kind() == StatementKind::Control && verdict.only_controls_transaction;
         let excused =
             |rule| pools_own && matches!(rule, Rule::MultiStatement | Rule::DeniedStatement);
         let mut violations = verdict.violations.iter().filter(|broken| !excused(broken.rule));
         let enforced = self.policy.settings.mode == Mode::Enforce;
-        // An audited statement is recorded when it runs.
+        // In audit mode the statement will go on to run, and is recorded then. Do not count it
+        // twice.
         if !enforced && statement.kind() == StatementKind::Prepare {
             return Ok(());
         }
         for violation in violations.clone() {
-            // Shaping a text that is past the limit would undo the quick refusal.
+            // Do not compute the shape of a text that is too long: the limit exists to avoid that
+            // work.
             let shape = if violation.rule == Rule::TooLong { "" } else { statement.sql().shape() };
-            if let Some(sql) = self.tally.violation(violation.rule, shape) {
+            if let Some(sql) = self.counters.record_violation(violation.rule, shape) {
                 let (pool, rule) = (&statement.pool().name, violation.rule.as_str());
                 tracing::warn!(target: "pool::wall", pool, rule, sql, enforced, "a statement breaks a rule");
             }
         }
         match violations.next() {
             Some(violation) if enforced => {
-                self.tally.refusal();
+                self.counters.record_refusal();
                 Err(Error::refused(violation.to_string()))
             }
             _ => Ok(()),
@@ -171,26 +185,27 @@ impl Wall {
 
 impl Filter for Wall {
     fn before_statement(&self, statement: &mut Statement<'_>) -> Result<()> {
-        let verdict = statement.memo(|_| self.work_out(statement));
+        let verdict = statement.memo(|_| self.compute_verdict(statement));
         if !verdict.violations.is_empty() {
-            self.object(statement, verdict)?;
+            self.handle_violations(statement, verdict)?;
         }
         if statement.kind() != StatementKind::Prepare {
-            self.tally.pass(&verdict.tables);
+            self.counters.record_pass(&verdict.tables);
         }
         Ok(())
     }
 
     fn report(&self) -> serde_json::Value {
-        serde_json::to_value(self.tally.report(self.policy.settings.mode)).unwrap_or_default()
+        serde_json::to_value(self.counters.report(self.policy.settings.mode)).unwrap_or_default()
     }
 
     fn reset_report(&self) {
-        self.tally.reset();
+        self.counters.reset();
     }
 }
 
-// The examples in `allow_shapes` may hold literals.
+// Not derived, because the statements in `allow_shapes` may hold literals, which must not be
+// logged.
 impl std::fmt::Debug for Wall {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Wall").field("mode", &self.policy.settings.mode).finish_non_exhaustive()

@@ -55,7 +55,7 @@ impl NameList {
         let mut names = HashMap::<_, Vec<_>>::default();
         for entry in entries {
             let (schema, object) = split(entry);
-            // An entry that can match nothing would leave a rule off without a word.
+            // Reject an entry that can match nothing, because it would silently leave the rule off.
             if entry.contains(['*', '%'])
                 || object.is_empty()
                 || schema.is_some_and(|schema| schema.is_empty() || object.contains('.'))
@@ -78,15 +78,16 @@ impl NameList {
         self.0.contains_key(object)
     }
 
-    /// For lists that forbid: a name without a schema could be in any.
-    pub(super) fn may_hold(&self, name: &Name<'_>) -> bool {
+    /// Matching for deny lists. A name without a schema could be in any schema, so it matches them
+    /// all.
+    pub(super) fn may_match(&self, name: &Name<'_>) -> bool {
         self.schemas(name)
             .any(|own| own.is_none() || name.schema.is_none() || own == name.schema.as_deref())
     }
 
-    /// For lists that permit: a name without a schema is in the `usual` one.
-    pub(super) fn holds(&self, name: &Name<'_>, usual: &str) -> bool {
-        let schema = name.schema.as_deref().unwrap_or(usual);
+    /// Matching for permit lists. A name without a schema is assumed to be in `default_schema`.
+    pub(super) fn matches_in(&self, name: &Name<'_>, default_schema: &str) -> bool {
+        let schema = name.schema.as_deref().unwrap_or(default_schema);
         self.schemas(name).any(|own| own.is_none_or(|own| own == schema))
     }
 
@@ -117,7 +118,8 @@ pub(super) fn is_dangerous_function(function: &str, dialect: Dialect) -> bool {
             // The lib_mysqludf_sys plug-in.
             | "sys_exec" | "sys_eval" | "sys_get" | "sys_set" | "sys_bineval"
         ),
-        // SQLite's, and since the database could be any, those of the other dialects.
+        // SQLite's functions. Standard SQL may be sent to any database, so check the other
+        // dialects' functions too.
         _ => matches!(function, "load_extension" | "readfile" | "writefile" | "edit" | "fts3_tokenizer")
             || is_dangerous_function(function, Dialect::Postgres)
             || is_dangerous_function(function, Dialect::MySql),
@@ -126,28 +128,28 @@ pub(super) fn is_dangerous_function(function: &str, dialect: Dialect) -> bool {
 
 /// What a function takes in its string arguments.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Strings {
-    /// A query, first.
+pub(super) enum StringArguments {
+    /// The first argument is a query.
     Query,
     /// `crosstab`: a query, and then another or a number.
     Queries,
     /// `ts_rewrite`: a query, as the second of two.
     SecondQuery,
-    /// A setting's name, first.
+    /// The first argument is a setting's name.
     Setting,
 }
 
-/// What the function's strings are, if a rule must look into them.
+/// What the function's string arguments mean, if a rule must inspect them.
 #[rustfmt::skip]
-pub(super) fn reads_its_strings(function: &str, dialect: Dialect) -> Option<Strings> {
+pub(super) fn string_arguments(function: &str, dialect: Dialect) -> Option<StringArguments> {
     Some(match (dialect, function) {
         (Dialect::Postgres,
             "query_to_xml" | "query_to_xmlschema" | "query_to_xml_and_xmlschema" | "ts_stat"
             | "crosstab2" | "crosstab3" | "crosstab4")
-        | (Dialect::MySql, "execute_prepared_stmt") => Strings::Query,
-        (Dialect::Postgres, "crosstab") => Strings::Queries,
-        (Dialect::Postgres, "ts_rewrite") => Strings::SecondQuery,
-        (Dialect::Postgres, "current_setting" | "set_config") => Strings::Setting,
+        | (Dialect::MySql, "execute_prepared_stmt") => StringArguments::Query,
+        (Dialect::Postgres, "crosstab") => StringArguments::Queries,
+        (Dialect::Postgres, "ts_rewrite") => StringArguments::SecondQuery,
+        (Dialect::Postgres, "current_setting" | "set_config") => StringArguments::Setting,
         _ => return None,
     })
 }

@@ -8,37 +8,37 @@ use std::ops::{ControlFlow, Range};
 use pool_core::sql::{Dialect, Statements, Syntax, Token, TokenKind};
 use smallvec::SmallVec;
 
-pub(super) use super::keys::Key;
+pub(super) use super::keywords::Keyword;
 use super::lists::List;
 use super::literal;
 use super::names::{Name, lower};
 
 /// A token, in 16 bytes.
 #[derive(Clone, Copy)]
-struct Mark {
+struct PackedToken {
     start: u32,
     end: u32,
     /// The other end of the group that this token opens or closes; otherwise its own index.
     partner: u32,
     kind: TokenKind,
-    key: Key,
+    key: Keyword,
     opens_call: bool,
     /// It opens a list that has had constants left out.
-    has_lost_constants: bool,
+    has_omitted_constants: bool,
 }
 
-/// The longest text whose places fit a [`Mark`].
+/// The longest text whose byte offsets fit in a [`PackedToken`].
 pub(super) const LONGEST_TEXT: u64 = u32::MAX as u64;
 
-/// The most that an outline holds.
+/// Limits on the size of an outline.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     pub(super) depth: u64,
     pub(super) tokens: u64,
 }
 
-/// The limit that a statement is past.
-pub(super) enum Excess {
+/// The limit that a statement exceeds.
+pub(super) enum LimitExceeded {
     Depth,
     Tokens,
 }
@@ -49,15 +49,16 @@ struct Group {
     list: List,
 }
 
-/// Any index may be asked about: beyond either end there is an empty token.
+/// The tokens of one statement. The accessors accept any index, and give an empty token for one
+/// that is out of range, so callers need no bounds checks.
 pub(super) struct Outline<'a> {
     text: &'a str,
-    marks: Vec<Mark>,
+    tokens: Vec<PackedToken>,
     pub(super) syntax: Syntax,
     /// Also true for standard SQL, which is read by PostgreSQL's grammar.
     pub(super) is_postgres: bool,
     pub(super) has_or: bool,
-    /// A word has been passed that can start a condition.
+    /// Whether a keyword that can start a condition has been read so far.
     pub(super) has_condition: bool,
     /// Where the body of a routine or of a compound statement starts.
     pub(super) body: Option<usize>,
@@ -66,162 +67,170 @@ pub(super) struct Outline<'a> {
 impl<'a> Outline<'a> {
     /// An empty outline, for the statements of `text`.
     pub(super) fn new(text: &'a str, syntax: Syntax) -> Self {
-        let marks = Vec::with_capacity((text.len() / 3 + 1).next_power_of_two().min(256));
+        let tokens = Vec::with_capacity((text.len() / 3 + 1).next_power_of_two().min(256));
         let is_postgres = syntax.dialect != Dialect::MySql;
-        Self { text, marks, syntax, is_postgres, has_or: false, has_condition: false, body: None }
+        Self { text, tokens, syntax, is_postgres, has_or: false, has_condition: false, body: None }
     }
 
-    /// Becomes the outline of the next statement. Says whether there was one.
+    /// Replaces the contents with the next statement. Returns false if there is none.
     pub(super) fn read_next(
         &mut self,
         statements: &mut Statements<'a>,
         limits: Limits,
-    ) -> Result<bool, Excess> {
-        self.marks.clear();
+    ) -> Result<bool, LimitExceeded> {
+        self.tokens.clear();
         (self.has_or, self.has_condition) = (false, false);
         let mut groups = SmallVec::<[Group; 8]>::new();
         groups.push(Group { open: usize::MAX, list: List::default() });
-        let mut excess = None;
+        let mut exceeded = None;
         let read = statements.read_next(|token, opens_call| {
             if self.len() as u64 >= limits.tokens {
-                excess = Some(Excess::Tokens);
+                exceeded = Some(LimitExceeded::Tokens);
                 return ControlFlow::Break(());
             }
-            // What a word is can depend on the next token, so each is placed one step late.
+            // A word's meaning can depend on the token after it, so each token is classified only
+            // when the next one has been read.
             let (start, end) = (token.offset as u32, (token.offset + token.text.len()) as u32);
             let partner = self.len() as u32;
-            self.marks.push(Mark {
+            self.tokens.push(PackedToken {
                 start,
                 end,
                 partner,
                 kind: token.kind,
-                key: Key::None,
+                key: Keyword::None,
                 opens_call,
-                has_lost_constants: false,
+                has_omitted_constants: false,
             });
             if let Some(previous) = self.len().checked_sub(2) {
-                self.place(previous, &mut groups);
+                self.classify(previous, &mut groups);
             }
             if groups.len() as u64 - 1 > limits.depth {
-                excess = Some(Excess::Depth);
+                exceeded = Some(LimitExceeded::Depth);
                 return ControlFlow::Break(());
             }
             ControlFlow::Continue(())
         });
         let Some(read) = read else { return Ok(false) };
-        if excess.is_none()
+        if exceeded.is_none()
             && let Some(last) = self.len().checked_sub(1)
         {
-            self.place(last, &mut groups);
-            excess = (groups.len() as u64 - 1 > limits.depth).then_some(Excess::Depth);
+            self.classify(last, &mut groups);
+            exceeded = (groups.len() as u64 - 1 > limits.depth).then_some(LimitExceeded::Depth);
         }
-        self.body =
-            read.body.map(|body| self.marks.partition_point(|mark| (mark.start as usize) < body));
-        excess.map_or(Ok(true), Err)
+        self.body = read
+            .body
+            .map(|body| self.tokens.partition_point(|packed| (packed.start as usize) < body));
+        exceeded.map_or(Ok(true), Err)
     }
 
-    /// Finds the key of the token at `index` and its place among the open `groups`.
+    /// Finds the keyword of the token at `index`, and opens or closes a group if the token does.
     #[inline]
-    fn place(&mut self, index: usize, groups: &mut SmallVec<[Group; 8]>) {
-        let (kind, key) = (self.kind(index), self.find_key(index));
-        self.marks[index].key = key;
-        self.has_or |= key == Key::Or;
-        self.has_condition |= matches!(key, Key::Where | Key::Having | Key::On | Key::When);
-        let in_case =
-            |groups: &[Group]| groups.last().is_some_and(|group| self.key(group.open) == Key::Case);
+    fn classify(&mut self, index: usize, groups: &mut SmallVec<[Group; 8]>) {
+        let (kind, key) = (self.kind(index), self.find_keyword(index));
+        self.tokens[index].key = key;
+        self.has_or |= key == Keyword::Or;
+        self.has_condition |=
+            matches!(key, Keyword::Where | Keyword::Having | Keyword::On | Keyword::When);
+        let in_case = |groups: &[Group]| {
+            groups.last().is_some_and(|group| self.keyword(group.open) == Keyword::Case)
+        };
         let mut closes = matches!(kind, TokenKind::CloseParen | TokenKind::CloseBracket);
-        // No CASE expression holds these, so an open CASE was a statement or a label.
+        // These tokens cannot appear directly in a CASE expression. So a CASE that is still open
+        // was a CASE statement or a column label, and is not a group.
         if closes
             || matches!(kind, TokenKind::Comma | TokenKind::Semicolon)
-            || matches!(key, Key::Where | Key::Select)
+            || matches!(key, Keyword::Where | Keyword::Select)
         {
             while in_case(groups) {
                 groups.pop();
             }
         }
-        closes |= key == Key::End && in_case(groups) && self.follows_operand(index);
+        closes |= key == Keyword::End && in_case(groups) && self.follows_operand(index);
         if matches!(kind, TokenKind::OpenParen | TokenKind::OpenBracket)
-            || key == Key::Case && self.key_before(index) != Key::End
+            || key == Keyword::Case && self.keyword_before(index) != Keyword::End
         {
             groups.push(Group { open: index, list: List::opened_at(self, index) });
         } else if closes {
             if groups.len() > 1
                 && let Some(Group { open, .. }) = groups.pop()
             {
-                self.marks[open].partner = index as u32;
-                self.marks[index].partner = open as u32;
+                self.tokens[open].partner = index as u32;
+                self.tokens[index].partner = open as u32;
             }
         } else if let Some(group) = groups.last_mut()
-            && let Some(item) = group.list.note(self, index)
+            && let Some(item) = group.list.on_token(self, index)
         {
             let has = |kinds: &[TokenKind]| (item..index).any(|at| kinds.contains(&self.kind(at)));
             let is_constant =
                 has(&[TokenKind::String, TokenKind::Number]) && !has(&[TokenKind::Placeholder]);
-            // Only the token after the comma follows, and it has not been placed yet.
-            self.marks.drain(item..=index);
-            if let Some(next) = self.marks.get_mut(item) {
+            // Remove the item and its comma. Only one token follows them, and it is not classified
+            // yet, so only its index needs correcting.
+            self.tokens.drain(item..=index);
+            if let Some(next) = self.tokens.get_mut(item) {
                 next.partner = item as u32;
             }
-            if let Some(open) = self.marks.get_mut(group.open) {
-                open.has_lost_constants |= is_constant;
+            if let Some(open) = self.tokens.get_mut(group.open) {
+                open.has_omitted_constants |= is_constant;
             }
         }
     }
 
     #[inline]
-    fn find_key(&self, index: usize) -> Key {
+    fn find_keyword(&self, index: usize) -> Keyword {
         if !matches!(self.kind(index), TokenKind::Word | TokenKind::Operator) {
-            return Key::None;
+            return Keyword::None;
         }
         let token = self.at(index);
         match (token.kind, token.text) {
-            (TokenKind::Operator, "||") if !self.is_postgres => Key::Or,
-            (TokenKind::Operator, "&&") if !self.is_postgres => Key::And,
-            (TokenKind::Word, _) if self.kind(index.wrapping_sub(1)) == TokenKind::Dot => Key::None,
-            (TokenKind::Word, word) => match Key::of(word) {
-                Key::Xor | Key::StraightJoin if self.is_postgres => Key::None,
-                key if self.is_postgres && self.key_before(index) == Key::As => {
+            (TokenKind::Operator, "||") if !self.is_postgres => Keyword::Or,
+            (TokenKind::Operator, "&&") if !self.is_postgres => Keyword::And,
+            (TokenKind::Word, _) if self.kind(index.wrapping_sub(1)) == TokenKind::Dot => {
+                Keyword::None
+            }
+            (TokenKind::Word, word) => match Keyword::of(word) {
+                Keyword::Xor | Keyword::StraightJoin if self.is_postgres => Keyword::None,
+                key if self.is_postgres && self.keyword_before(index) == Keyword::As => {
                     self.unless_label(key, index)
                 }
                 key => key,
             },
-            _ => Key::None,
+            _ => Keyword::None,
         }
     }
 
     /// In PostgreSQL any word after `AS` can be a column's label.
-    fn unless_label(&self, key: Key, index: usize) -> Key {
+    fn unless_label(&self, key: Keyword, index: usize) -> Keyword {
         let next = self.at(index + 1);
-        let ends_item = next.is_word("from") && key != Key::Delete
+        let ends_item = next.is_word("from") && key != Keyword::Delete
             || matches!(next.kind, TokenKind::Comma | TokenKind::CloseParen | TokenKind::Space);
         let starts_statement = matches!(
             key,
-            Key::Select
-                | Key::With
-                | Key::Values
-                | Key::Table
-                | Key::Insert
-                | Key::Update
-                | Key::Delete
-                | Key::Merge
+            Keyword::Select
+                | Keyword::With
+                | Keyword::Values
+                | Keyword::Table
+                | Keyword::Insert
+                | Keyword::Update
+                | Keyword::Delete
+                | Keyword::Merge
         );
-        if starts_statement && !ends_item { key } else { Key::None }
+        if starts_statement && !ends_item { key } else { Keyword::None }
     }
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.marks.len()
+        self.tokens.len()
     }
 
     #[inline]
     pub(super) fn at(&self, index: usize) -> Token<'a> {
-        self.marks.get(index).map_or(
+        self.tokens.get(index).map_or(
             Token { kind: TokenKind::Space, text: "", offset: 0 },
-            |mark| {
-                let offset = mark.start as usize;
+            |packed| {
+                let offset = packed.start as usize;
                 Token {
-                    kind: mark.kind,
-                    text: self.text.get(offset..mark.end as usize).unwrap_or_default(),
+                    kind: packed.kind,
+                    text: self.text.get(offset..packed.end as usize).unwrap_or_default(),
                     offset,
                 }
             },
@@ -235,27 +244,27 @@ impl<'a> Outline<'a> {
 
     #[inline]
     pub(super) fn kind(&self, index: usize) -> TokenKind {
-        self.marks.get(index).map_or(TokenKind::Space, |mark| mark.kind)
+        self.tokens.get(index).map_or(TokenKind::Space, |packed| packed.kind)
     }
 
     /// Whether this is the parenthesis after a function's name.
     pub(super) fn opens_call(&self, index: usize) -> bool {
-        self.marks.get(index).is_some_and(|mark| mark.opens_call)
+        self.tokens.get(index).is_some_and(|packed| packed.opens_call)
     }
 
     /// Whether the group that opens here is a list that has had constants left out.
-    pub(super) fn has_lost_constants(&self, index: usize) -> bool {
-        self.marks.get(index).is_some_and(|mark| mark.has_lost_constants)
+    pub(super) fn has_omitted_constants(&self, index: usize) -> bool {
+        self.tokens.get(index).is_some_and(|packed| packed.has_omitted_constants)
     }
 
     #[inline]
-    pub(super) fn key(&self, index: usize) -> Key {
-        self.marks.get(index).map_or(Key::None, |mark| mark.key)
+    pub(super) fn keyword(&self, index: usize) -> Keyword {
+        self.tokens.get(index).map_or(Keyword::None, |packed| packed.key)
     }
 
     #[inline]
-    pub(super) fn key_before(&self, index: usize) -> Key {
-        self.key(index.wrapping_sub(1))
+    pub(super) fn keyword_before(&self, index: usize) -> Keyword {
+        self.keyword(index.wrapping_sub(1))
     }
 
     #[inline]
@@ -274,7 +283,7 @@ impl<'a> Outline<'a> {
 
     #[inline]
     pub(super) fn partner(&self, index: usize) -> usize {
-        self.marks.get(index).map_or(index, |mark| mark.partner as usize)
+        self.tokens.get(index).map_or(index, |packed| packed.partner as usize)
     }
 
     /// The index after the token, or after the whole group if it opens one.
@@ -297,7 +306,7 @@ impl<'a> Outline<'a> {
 
     /// Whether a value has just ended, so that an unreserved keyword here is not a column's name.
     pub(super) fn follows_operand(&self, index: usize) -> bool {
-        use Key::*;
+        use Keyword::*;
         let previous = self.before(index);
         match previous.kind {
             TokenKind::Operator => {
@@ -306,7 +315,7 @@ impl<'a> Outline<'a> {
             TokenKind::Comma | TokenKind::OpenParen | TokenKind::OpenBracket => false,
             TokenKind::Word => {
                 !matches!(
-                    self.key_before(index),
+                    self.keyword_before(index),
                     And | Or
                         | Xor
                         | Not

@@ -1,4 +1,5 @@
-//! The rules themselves. `read` finds what a text holds and tells a [`Judge`], which applies the settings.
+//! The rules. `read` finds what a text contains and reports it to a [`Checker`], which applies the
+//! settings.
 
 use std::fmt::Display;
 
@@ -28,8 +29,9 @@ struct Lists {
 }
 
 impl Lists {
-    /// Whether `name` is denied, and whether it is not permitted. An unknown name could be any.
-    fn object_to(&self, name: Option<&str>) -> (bool, bool) {
+    /// Returns whether `name` is on the deny list, and whether it is missing from the permit list.
+    /// `None` is an unknown name, which fails any list that is not empty.
+    fn check(&self, name: Option<&str>) -> (bool, bool) {
         (
             name.map_or(!self.denied.is_empty(), |name| self.denied.has(name)),
             !self.permitted.is_empty() && name.is_none_or(|name| !self.permitted.has(name)),
@@ -58,7 +60,7 @@ impl Policy {
         })
     }
 
-    fn lifts(&self, rule: Rule) -> bool {
+    fn is_disabled(&self, rule: Rule) -> bool {
         let settings = &self.settings;
         match rule {
             Rule::MultiStatement => settings.allow_multi_statement,
@@ -87,23 +89,25 @@ pub(super) enum Access {
 }
 
 /// Gathers the violations of one text.
-pub(super) struct Judge<'p> {
+pub(super) struct Checker<'p> {
     pub(super) policy: &'p Policy,
     dialect: Dialect,
     /// Where a name without a schema is taken to be.
-    usual_schema: &'p str,
+    default_schema: &'p str,
     on_table: &'p mut dyn FnMut(Option<&Name<'_>>, Access),
     /// One for each rule that is broken.
     pub(super) violations: SmallVec<[Violation; 1]>,
-    /// The text being read is one that the shape does not show.
+    /// Whether the text being read is absent from the statement's shape, as SQL inside a string is.
+    /// `allow_shapes` cannot excuse a violation there by shape.
     pub(super) is_hidden: bool,
     pub(super) has_hidden_violation: bool,
-    /// The quoting may be broken, so what reads as a name may be part of a value.
+    /// Whether to keep names out of errors and reports. It is set if the quoting may be broken,
+    /// because what looks like a name may then be part of a value.
     pub(super) hides_names: bool,
     pub(super) only_controls_transaction: bool,
 }
 
-impl<'p> Judge<'p> {
+impl<'p> Checker<'p> {
     pub(super) fn new(
         policy: &'p Policy,
         dialect: Dialect,
@@ -113,7 +117,7 @@ impl<'p> Judge<'p> {
         Self {
             policy,
             dialect,
-            usual_schema: if dialect == Dialect::Postgres { "public" } else { database },
+            default_schema: if dialect == Dialect::Postgres { "public" } else { database },
             on_table,
             violations: SmallVec::new(),
             is_hidden: false,
@@ -123,10 +127,10 @@ impl<'p> Judge<'p> {
         }
     }
 
-    /// The text holds what `rule` is about.
+    /// Records a violation of `rule`, unless the settings turn the rule off.
     pub(super) fn found(&mut self, rule: Rule, subject: impl Display) {
         const LONGEST_SUBJECT: usize = 130;
-        if self.policy.lifts(rule) {
+        if self.policy.is_disabled(rule) {
             return;
         }
         self.has_hidden_violation |= self.is_hidden;
@@ -158,19 +162,19 @@ impl<'p> Judge<'p> {
 
     pub(super) fn table(&mut self, name: &Name<'_>, access: Access) {
         let Policy { tables, read_only_tables, .. } = self.policy;
-        // PostgreSQL looks in its catalogue first.
+        // PostgreSQL searches `pg_catalog` first, so assume that a bare `pg_` name is there.
         let in_catalogue = self.dialect == Dialect::Postgres && name.object.starts_with("pg_");
         let written = name.schema.as_deref().or(in_catalogue.then_some("pg_catalog"));
-        let schema = written.unwrap_or(self.usual_schema);
+        let schema = written.unwrap_or(self.default_schema);
         if written.is_some() {
             self.schema(Some(schema));
         }
-        let permitted = tables.permitted.holds(name, schema);
+        let permitted = tables.permitted.matches_in(name, schema);
         let credentials = is_credential_table(schema, &name.object, self.dialect);
         self.found_if(credentials && !permitted, Rule::CredentialTable, name);
-        self.found_if(tables.denied.may_hold(name), Rule::DeniedTable, name);
+        self.found_if(tables.denied.may_match(name), Rule::DeniedTable, name);
         self.found_if(!permitted && !tables.permitted.is_empty(), Rule::UnlistedTable, name);
-        let changed = access == Access::Write && read_only_tables.may_hold(name);
+        let changed = access == Access::Write && read_only_tables.may_match(name);
         self.found_if(changed, Rule::ReadOnlyTable, name);
         if is_variable_table(schema, &name.object) {
             self.variable(None);
@@ -185,12 +189,12 @@ impl<'p> Judge<'p> {
     }
 
     pub(super) fn is_large(&self, table: &Name<'_>) -> bool {
-        self.policy.large_tables.may_hold(table)
+        self.policy.large_tables.may_match(table)
     }
 
     /// `None` is a schema that the text does not show.
     pub(super) fn schema(&mut self, schema: Option<&str>) {
-        let (denied, unlisted) = self.policy.schemas.object_to(schema);
+        let (denied, unlisted) = self.policy.schemas.check(schema);
         self.found_if(denied, Rule::DeniedSchema, schema.unwrap_or_default());
         self.found_if(unlisted, Rule::UnlistedSchema, schema.unwrap_or_default());
     }
@@ -201,21 +205,22 @@ impl<'p> Judge<'p> {
 
     /// `None` is any variable, or all of them.
     pub(super) fn variable(&mut self, variable: Option<&str>) {
-        let (denied, unlisted) = self.policy.variables.object_to(variable);
+        let (denied, unlisted) = self.policy.variables.check(variable);
         self.found_if(denied, Rule::DeniedVariable, variable.unwrap_or_default());
-        // The name may have come from a literal.
+        // Do not report the name, because it may have come from a literal.
         self.found_if(unlisted, Rule::UnlistedVariable, "");
     }
 
-    /// `is_grammar` tells whether it is only a keyword or type that looks like a call.
+    /// Checks a call. `is_grammar` tells whether the name is only a keyword or type that looks like
+    /// one.
     pub(super) fn function(&mut self, name: &Name<'_>, is_grammar: impl FnOnce() -> bool) {
         let Lists { denied, permitted } = &self.policy.functions;
-        let is_permitted = permitted.holds(name, self.usual_schema);
+        let is_permitted = permitted.matches_in(name, self.default_schema);
         // MySQL's built-in functions are in no schema.
         let may_be_built_in = self.dialect != Dialect::MySql || name.schema.is_none();
         let dangerous = may_be_built_in && is_dangerous_function(&name.object, self.dialect);
         self.found_if(dangerous && !is_permitted, Rule::DangerousFunction, name);
-        self.found_if(denied.may_hold(name), Rule::DeniedFunction, name);
+        self.found_if(denied.may_match(name), Rule::DeniedFunction, name);
         let unlisted = !is_permitted && !permitted.is_empty() && !is_grammar();
         self.found_if(unlisted, Rule::UnlistedFunction, name);
         let writes =

@@ -1,4 +1,4 @@
-//! What the wall has seen, within fixed bounds.
+//! The wall's counters and its report, in bounded memory.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -14,9 +14,9 @@ use super::policy::Access;
 use super::{Mode, Rule};
 use crate::text::abridge;
 
-const MOST_TABLES: usize = 1000;
+const MAX_TABLES: usize = 1000;
 const LONGEST_TABLE_NAME: usize = 260;
-const MOST_SAMPLES: usize = 32;
+const MAX_SAMPLES: usize = 32;
 const LONGEST_SAMPLE: usize = 1000;
 const SHARDS: usize = 64;
 
@@ -75,8 +75,8 @@ pub struct TableReport {
     pub writes: u64,
 }
 
-/// A place among a shard's counters: twice the table's number, plus one for a write. Table 0 is
-/// all the tables that have no number.
+/// An index into a shard's counters: twice the table's number, plus one for a write. Number 0
+/// stands for all the tables that have no number of their own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TableUse(u16);
 
@@ -87,15 +87,15 @@ struct Shard {
     table_uses: Vec<u64>,
 }
 
-pub(super) struct Tally {
+pub(super) struct Counters {
     /// Each thread counts in a shard of its own, so that threads share no cache line.
     shards: Box<[CachePadded<Mutex<Shard>>]>,
-    /// Never emptied, since remembered verdicts hold the numbers.
+    /// A reset does not clear this, because cached verdicts still refer to the numbers.
     table_numbers: RwLock<HashMap<Box<str>, u16>>,
     violations: Mutex<BTreeMap<Rule, RuleReport>>,
 }
 
-impl Tally {
+impl Counters {
     pub(super) fn new() -> Self {
         Self {
             shards: (0..SHARDS).map(|_| CachePadded::default()).collect(),
@@ -128,17 +128,17 @@ impl Tally {
         let numbers = self.table_numbers.read();
         match numbers.get(name) {
             Some(&number) => return number,
-            None if numbers.len() >= MOST_TABLES || name.len() > LONGEST_TABLE_NAME => return 0,
+            None if numbers.len() >= MAX_TABLES || name.len() > LONGEST_TABLE_NAME => return 0,
             None => drop(numbers),
         }
         let mut numbers = self.table_numbers.write();
         let next = numbers.len() + 1;
-        if next > MOST_TABLES { 0 } else { *numbers.entry(name.into()).or_insert(next as u16) }
+        if next > MAX_TABLES { 0 } else { *numbers.entry(name.into()).or_insert(next as u16) }
     }
 
-    /// `tables` is sorted.
+    /// Counts a statement that passed, and its use of `tables`, which must be sorted.
     #[inline]
-    pub(super) fn pass(&self, tables: &[TableUse]) {
+    pub(super) fn record_pass(&self, tables: &[TableUse]) {
         let mut shard = self.shard();
         shard.passed += 1;
         let needed = tables.last().map_or(0, |last| usize::from(last.0) + 1);
@@ -151,19 +151,19 @@ impl Tally {
         }
     }
 
-    pub(super) fn refusal(&self) {
+    pub(super) fn record_refusal(&self) {
         self.shard().refused += 1;
     }
 
-    /// Returns the sample if it is a new one.
-    pub(super) fn violation(&self, rule: Rule, shape: &str) -> Option<String> {
+    /// Counts a violation. Returns the shortened shape if it was added as a new sample.
+    pub(super) fn record_violation(&self, rule: Rule, shape: &str) -> Option<String> {
         let sql = abridge(shape, LONGEST_SAMPLE);
         let mut violations = self.violations.lock();
         let RuleReport { count, samples } = violations.entry(rule).or_default();
         *count += 1;
         if let Some(sample) = samples.iter_mut().find(|sample| sample.sql == sql) {
             sample.count += 1;
-        } else if samples.len() < MOST_SAMPLES {
+        } else if samples.len() < MAX_SAMPLES {
             samples.push(Sample { sql: sql.clone(), count: 1 });
             return Some(sql);
         }
@@ -173,7 +173,7 @@ impl Tally {
     pub(super) fn report(&self, mode: Mode) -> WallReport {
         let violations = self.violations.lock().clone();
         let mut report = WallReport { mode, violations, ..WallReport::default() };
-        let mut uses = vec![0; 2 * (MOST_TABLES + 1)];
+        let mut uses = vec![0; 2 * (MAX_TABLES + 1)];
         for shard in &self.shards {
             let shard = shard.lock();
             report.checks += shard.passed + shard.refused;

@@ -112,6 +112,7 @@ impl Default for WallSettings {
 /// What becomes of a statement that breaks a rule.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Mode {
     /// It is recorded and refused.
     #[default]

@@ -45,7 +45,7 @@ async fn occupy(pool: &Pool, statements: &[&str]) -> Vec<JoinHandle<Result<()>>>
     tasks
 }
 
-async fn point_selects_succeed_while_fifty_callers_hammer_a_runaway(flavor: Flavor) {
+async fn point_selects_succeed_while_fifty_callers_repeat_a_slow_statement(flavor: Flavor) {
     let db = database(flavor).await;
     let pool = connect(guarded(&db, 8)).await;
     let named = Arc::new(AtomicBool::new(false));
@@ -97,7 +97,7 @@ async fn the_newest_runs_are_cancelled_for_a_waiter_from_a_shared_helper(flavor:
     assert!(oldest.iter().all(|task| !task.is_finished()));
 }
 
-async fn a_caller_that_may_not_queue_still_gets_room_made(flavor: Flavor) {
+async fn runs_are_cancelled_for_a_caller_that_may_not_queue(flavor: Flavor) {
     let db = database(flavor).await;
     let pool = connect(guarded(&db, 2).max_waiters(0)).await;
     let _runaways = occupy(&pool, &[&*sleep(flavor, 170.0); 2]).await;
@@ -199,13 +199,13 @@ async fn a_share_given_in_percent_fails_the_start(flavor: Flavor) {
 }
 
 on_each_server!(
-    point_selects_succeed_while_fifty_callers_hammer_a_runaway,
+    point_selects_succeed_while_fifty_callers_repeat_a_slow_statement,
     a_batch_job_alone_is_left_alone_even_with_workers_queueing,
     writes_and_reads_after_a_write_are_never_cancelled,
 );
 on_postgres!(
     the_newest_runs_are_cancelled_for_a_waiter_from_a_shared_helper,
-    a_caller_that_may_not_queue_still_gets_room_made,
+    runs_are_cancelled_for_a_caller_that_may_not_queue,
     the_limit_lifts_when_the_shape_is_fast_again,
     one_outlier_does_not_make_a_busy_shape_slow,
     a_share_given_in_percent_fails_the_start,

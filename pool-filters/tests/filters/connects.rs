@@ -27,7 +27,7 @@ async fn plain_text_lines(pool: &Pool, proxy: &Proxy) -> Vec<&'static str> {
     lines.map(|line| if line.contains("WARN") { "warn" } else { "info" }).collect()
 }
 
-async fn a_fall_to_plain_text_is_logged_once(flavor: Flavor) {
+async fn a_fallback_to_plain_text_is_logged_once(flavor: Flavor) {
     let (plain, ca) = (database(flavor).await, Authority::generate());
     let with_tls = Server::builder(flavor).tls(&ca.issue("db", &["db"]), &ca).start().await;
     let twin = plain.twin_on(&with_tls).await;
@@ -53,5 +53,5 @@ async fn a_refusal_of_tls_is_a_warning(flavor: Flavor) {
     assert_eq!(plain_text_lines(&pool, &proxy).await, ["warn"]);
 }
 
-on_each_server!(a_fall_to_plain_text_is_logged_once);
+on_each_server!(a_fallback_to_plain_text_is_logged_once);
 on_postgres!(a_listener_is_not_counted_as_open, a_refusal_of_tls_is_a_warning);

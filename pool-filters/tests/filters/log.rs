@@ -36,7 +36,7 @@ async fn everything_is_logged_by_default_but_no_value(flavor: Flavor) {
     assert_eq!([lines(&db, "987654321"), lines(&db, "twice-over")].concat(), [""; 0]);
 }
 
-async fn values_adds_the_text_the_parameters_and_the_servers_words(flavor: Flavor) {
+async fn values_adds_the_text_the_parameters_and_the_servers_message(flavor: Flavor) {
     let db = database(flavor).await;
     work(config(&db, "log").filter_setting("log", "values", true)).await;
     assert_line(&db, "987654321", &["parameters="]);
@@ -73,6 +73,6 @@ async fn a_long_shape_is_cut_short(flavor: Flavor) {
 on_each_server!(
     a_long_shape_is_cut_short,
     everything_is_logged_by_default_but_no_value,
-    values_adds_the_text_the_parameters_and_the_servers_words,
+    values_adds_the_text_the_parameters_and_the_servers_message,
 );
 on_postgres!(each_switch_silences_its_own_target_alone, failed_borrows_and_connects_are_warned_of);

@@ -40,7 +40,7 @@ async fn spellings_merge_and_different_statements_do_not(flavor: Flavor) {
     let merged = listed.iter().find(|item| item["sql"] == "SELECT name FROM items WHERE id IN (?)");
     assert_eq!((listed.len(), &merged.unwrap()["count"]), (2, &3.into()));
     assert_eq!(merged.unwrap()["errors"], 0);
-    // Links to a statement outlive the process, so this may never change.
+    // Users keep links that hold a shape's id, so the id must be the same in every release.
     assert_eq!(merged.unwrap()["id"], "474b6c02d6a1bb48");
 }
 
@@ -51,7 +51,8 @@ async fn servers_count(db: &TestDb, verb: &str) -> (u64, u64) {
             "SELECT sum(calls), sum(rows) FROM pg_stat_statements WHERE query LIKE '{verb}%items%' \
              AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database())"
         ),
-        // Not the digests: sessions add to those without a lock, and now and then lose a count.
+        // Do not use the digest tables: sessions update them without a lock, and sometimes lose a
+        // count.
         _ => format!(
             "SELECT sum(count_star), sum(sum_rows_sent + sum_rows_affected) \
              FROM performance_schema.events_statements_summary_by_thread_by_event_name \
@@ -198,7 +199,7 @@ async fn a_flood_spares_hot_and_running_shapes_and_loses_no_count(flavor: Flavor
     assert_eq!((report.evicted, report.evicted_count), (392, 392));
     assert_eq!(statement(&pool, "hot").figures.count, 5);
     assert_eq!(statement(&pool, "nap").running.now, 1);
-    // This text still remembers a slot, which another shape has by now.
+    // This text's cached slot now belongs to another shape.
     pool.run("SELECT 1 AS c0_0").await.unwrap();
     assert_eq!(statement(&pool, "c0_0").figures.count, 1);
     stop(sleeper).await;

@@ -44,7 +44,8 @@ fn respell(sql: &str, dialect: Dialect, rng: &mut Rng) -> String {
 #[test]
 fn respelling_a_statement_never_changes_its_verdict() {
     let mut rng = Rng::with_seed(5);
-    // A shape keeps parentheses, `1 = (1)` is no builder's filler, and conditional comments are not trivia.
+    // Skip the cases that respelling would change: a shape keeps parentheses, `1 = (1)` is not
+    // exempt as `1 = 1` is, and conditional comments are not ignored as other comments are.
     let is_respellable = |case: &cases::Case| {
         ["allow_shapes", "deny_literals_in_conditions"]
             .iter()

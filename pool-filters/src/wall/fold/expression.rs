@@ -1,4 +1,5 @@
-//! Reading one flat expression, from the loosest operator to the tightest.
+//! Evaluates an expression whose groups are already evaluated. There is one function for each level
+//! of operator precedence, from the lowest to the highest.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -7,7 +8,7 @@ use pool_core::sql::TokenKind;
 
 use super::Folder;
 use super::value::Value;
-use crate::wall::outline::Key;
+use crate::wall::outline::Keyword;
 
 /// Words that can follow a whole expression. After any other, the expression was not understood.
 #[rustfmt::skip]
@@ -21,7 +22,7 @@ impl<'a> Folder<'_, 'a> {
         (self.at, self.end) = (range.start, range.end);
         let mut value = self.exclusive_or();
         let mut branch = range.start..self.at;
-        while self.eat(Key::Or) {
+        while self.eat(Keyword::Or) {
             let (start, postgres) = (self.at, self.sql.is_postgres);
             value = value.truth(postgres).join(self.exclusive_or().truth(postgres), true);
             if self.are_opposites(std::mem::replace(&mut branch, start..self.at), start..self.at) {
@@ -34,7 +35,8 @@ impl<'a> Folder<'_, 'a> {
     }
 
     /// Whether the `OR` after `first` is SQLAlchemy's `(a NOT IN (NULL) OR (1 = 1))` for an empty
-    /// list. In its own parentheses it overrules no other test, so it is only a way to write `TRUE`.
+    /// list. It has its own parentheses, so it cannot override another test, and is treated as a
+    /// plain `TRUE`.
     fn is_empty_not_in(&self, first: Range<usize>) -> bool {
         use TokenKind::{CloseParen, Comma, Dot, OpenParen};
         let (sql, open) = (self.sql, first.start.wrapping_sub(1));
@@ -44,8 +46,9 @@ impl<'a> Folder<'_, 'a> {
             .skip_while(|&at| sql.is(at, &["null"]));
         sql.kind(open) == OpenParen
             && sql.partner(open) == self.at
-            && backwards.by_ref().take(2).map(|at| sql.key(at)).eq([Key::In, Key::Not])
-            && backwards.all(|at| sql.is_name(at) && matches!(sql.key(at), Key::None | Key::As))
+            && backwards.by_ref().take(2).map(|at| sql.keyword(at)).eq([Keyword::In, Keyword::Not])
+            && backwards
+                .all(|at| sql.is_name(at) && matches!(sql.keyword(at), Keyword::None | Keyword::As))
     }
 
     fn eat_if(&mut self, matches: bool) -> bool {
@@ -54,8 +57,8 @@ impl<'a> Folder<'_, 'a> {
         eats
     }
 
-    fn eat(&mut self, key: Key) -> bool {
-        self.eat_if(self.sql.key(self.at) == key)
+    fn eat(&mut self, key: Keyword) -> bool {
+        self.eat_if(self.sql.keyword(self.at) == key)
     }
 
     fn eat_word(&mut self, words: &[&str]) -> bool {
@@ -65,7 +68,7 @@ impl<'a> Folder<'_, 'a> {
     fn exclusive_or(&mut self) -> Value<'a> {
         let postgres = self.sql.is_postgres;
         let mut value = self.and();
-        while self.eat(Key::Xor) {
+        while self.eat(Keyword::Xor) {
             let other = self.and().truth(postgres);
             value = value.truth(postgres).compare(&other, Ordering::is_ne, postgres);
         }
@@ -75,7 +78,7 @@ impl<'a> Folder<'_, 'a> {
     fn and(&mut self) -> Value<'a> {
         let postgres = self.sql.is_postgres;
         let mut value = self.not();
-        while self.eat(Key::And) {
+        while self.eat(Keyword::And) {
             value = value.truth(postgres).join(self.not().truth(postgres), false);
         }
         value
@@ -84,12 +87,14 @@ impl<'a> Folder<'_, 'a> {
     fn not(&mut self) -> Value<'a> {
         let sql = self.sql;
         let mut nots = 0;
-        while self.eat(Key::Not) {
+        while self.eat(Keyword::Not) {
             nots += 1;
         }
         let value = self.predicate();
         let rest = self.at;
-        while self.at < self.end && !matches!(sql.key(self.at), Key::And | Key::Or | Key::Xor) {
+        while self.at < self.end
+            && !matches!(sql.keyword(self.at), Keyword::And | Keyword::Or | Keyword::Xor)
+        {
             self.at = sql.after(self.at);
         }
         let is_alias = self.at == rest + 1 && sql.is_name(rest);
@@ -123,22 +128,22 @@ impl<'a> Folder<'_, 'a> {
                 };
                 continue;
             }
-            let mut negated = self.eat(Key::Not);
-            let result = if self.eat(Key::Is) {
-                negated = self.eat(Key::Not);
+            let mut negated = self.eat(Keyword::Not);
+            let result = if self.eat(Keyword::Is) {
+                negated = self.eat(Keyword::Not);
                 self.is(value, left)
             } else if self.eat_word(&["isnull", "notnull"]) {
                 negated = sql.before(self.at).is_word("notnull");
                 value.is_same(&Value::Null, postgres)
-            } else if self.eat(Key::In) {
+            } else if self.eat(Keyword::In) {
                 match self.sum_unless_repeated(left) {
                     Some(items) => value.compare_each(items, Ordering::is_eq, true, postgres),
                     None => true.into(),
                 }
-            } else if self.eat(Key::Between) {
+            } else if self.eat(Keyword::Between) {
                 self.between(&value, left)
-            } else if self.eat(Key::Like) || self.eat_word(&["ilike"]) {
-                let keeps_case = postgres && sql.key_before(self.at) == Key::Like;
+            } else if self.eat(Keyword::Like) || self.eat_word(&["ilike"]) {
+                let keeps_case = postgres && sql.keyword_before(self.at) == Keyword::Like;
                 let pattern = self.sum_unless_repeated(left);
                 pattern.map_or(true.into(), |pattern| value.like(&pattern, keeps_case))
             } else if self.eat_word(&["regexp", "rlike", "similar", "sounds", "escape"]) {
@@ -154,7 +159,7 @@ impl<'a> Folder<'_, 'a> {
 
     fn is(&mut self, value: Value<'a>, left: Range<usize>) -> Value<'a> {
         let postgres = self.sql.is_postgres;
-        if self.eat(Key::Distinct) && self.eat(Key::From) {
+        if self.eat(Keyword::Distinct) && self.eat(Keyword::From) {
             let right = self.sum_unless_repeated(left);
             right.map_or(true.into(), |right| value.is_same(&right, postgres)).negated_if(true)
         } else if self.eat_word(&["null", "unknown"]) {
@@ -176,7 +181,7 @@ impl<'a> Folder<'_, 'a> {
             None => true.into(),
         };
         let above = bound(self, Ordering::is_ge);
-        if self.eat(Key::And) {
+        if self.eat(Keyword::And) {
             above.join(bound(self, Ordering::is_le), false)
         } else {
             Value::Varying
@@ -230,7 +235,7 @@ impl<'a> Folder<'_, 'a> {
         let sql = self.sql;
         let is_unequal = |index: usize| matches!(sql.at(index).text, "<>" | "!=");
         let negations = |range: Range<usize>| {
-            range.filter(|&at| sql.key(at) == Key::Not || is_unequal(at)).count()
+            range.filter(|&at| sql.keyword(at) == Keyword::Not || is_unequal(at)).count()
         };
         if left.len().max(right.len()) > LONGEST
             || negations(left.clone()) + negations(right.clone()) != 1
@@ -239,15 +244,17 @@ impl<'a> Folder<'_, 'a> {
         }
         let bare = |range: Range<usize>| {
             range.filter(|&at| {
-                sql.key(at) != Key::Not
+                sql.keyword(at) != Keyword::Not
                     && !matches!(sql.kind(at), TokenKind::OpenParen | TokenKind::CloseParen)
             })
         };
         let is_equality = |index| is_unequal(index) || sql.at(index).text == "=";
         bare(left.clone()).count() == bare(right.clone()).count()
             && bare(left).zip(bare(right)).all(|(left, right)| {
-                !matches!(sql.key(left), Key::And | Key::Or | Key::Select | Key::Case)
-                    && (self.are_alike((left, right)) || is_equality(left) && is_equality(right))
+                !matches!(
+                    sql.keyword(left),
+                    Keyword::And | Keyword::Or | Keyword::Select | Keyword::Case
+                ) && (self.are_alike((left, right)) || is_equality(left) && is_equality(right))
             })
     }
 
@@ -256,7 +263,8 @@ impl<'a> Folder<'_, 'a> {
         let mut value = self.product();
         let mut first = None;
         while let Some(operator) = self.operator(|text| comparison(text).is_none()) {
-            // Operators of other ranks are not sorted out.
+            // Precedence among these operators is not modelled. If they are mixed, pass an unknown
+            // operator, so that the result is not computed.
             let is_additive = |operator| matches!(operator, "+" | "-");
             let first = *first.get_or_insert(operator);
             let same_rank = first == operator || is_additive(first) && is_additive(operator);
@@ -289,7 +297,8 @@ impl<'a> Folder<'_, 'a> {
         }
     }
 
-    /// What `/` does depends on its operands' types, which show only in short, plain arithmetic.
+    /// Picks the operator that PostgreSQL's `/` stands for. It truncates for integers but not for
+    /// decimals, and the operands' types can be told only in short arithmetic on plain numbers.
     fn postgres_division(&self, operands: Range<usize>) -> &'static str {
         const LONGEST: usize = 32;
         let mut tokens = operands.map(|at| self.sql.at(at).text);
@@ -306,7 +315,8 @@ impl<'a> Folder<'_, 'a> {
 
     fn operator(&mut self, accept: impl Fn(&str) -> bool) -> Option<&'a str> {
         let token = self.sql.at(self.at);
-        let is_plain = token.kind == TokenKind::Operator && self.sql.key(self.at) == Key::None;
+        let is_plain =
+            token.kind == TokenKind::Operator && self.sql.keyword(self.at) == Keyword::None;
         self.eat_if(is_plain && accept(token.text)).then_some(token.text)
     }
 
@@ -350,7 +360,9 @@ impl<'a> Folder<'_, 'a> {
 
     fn operand(&mut self) -> Value<'a> {
         let (sql, start) = (self.sql, self.at);
-        if start >= self.end || matches!(sql.key(start), Key::And | Key::Or | Key::Xor) {
+        if start >= self.end
+            || matches!(sql.keyword(start), Keyword::And | Keyword::Or | Keyword::Xor)
+        {
             return Value::Varying;
         }
         self.at = sql.after(start);

@@ -1,7 +1,7 @@
-//! Working out whether a condition, or a branch of an `OR` in it, is always true.
+//! Constant folding: finds whether a condition, or a branch of an `OR` in it, is always true.
 //!
-//! Groups are worked out as they close, the innermost first, so each is read as a flat expression
-//! and nothing recurses with the nesting. Whatever is not understood is taken to vary.
+//! Each group is evaluated when it closes, so inner groups come first and deep nesting needs no
+//! recursion. Anything that is not understood is assumed not to be constant.
 
 mod expression;
 mod value;
@@ -13,7 +13,7 @@ use pool_core::sql::TokenKind;
 use smallvec::SmallVec;
 
 use self::value::Value;
-use super::outline::{Key, Outline};
+use super::outline::{Keyword, Outline};
 
 /// What is known of a condition.
 pub(super) struct Folded {
@@ -28,7 +28,7 @@ pub(super) fn condition(sql: &Outline<'_>, range: Range<usize>) -> Folded {
     while index < range.end {
         let partner = sql.partner(index);
         if partner > index && has_clauses(sql, index) {
-            // Its conditions are folded when the walk reaches them.
+            // Skip this subquery. Its own conditions are folded when the walk reaches them.
             if is_constant_query(sql, index) {
                 folder.groups.push((index, Value::Constant));
             }
@@ -46,29 +46,30 @@ pub(super) fn condition(sql: &Outline<'_>, range: Range<usize>) -> Folded {
 
 /// Whether the group reads a table or has a condition of its own.
 fn has_clauses(sql: &Outline<'_>, open: usize) -> bool {
-    let is_query = matches!(sql.key(open + 1), Key::Select | Key::With);
-    sql.outermost(open + 1..sql.partner(open)).any(|index| match sql.key(index) {
-        Key::From => is_query && !sql.is(index + 1, &["dual"]),
+    let is_query = matches!(sql.keyword(open + 1), Keyword::Select | Keyword::With);
+    sql.outermost(open + 1..sql.partner(open)).any(|index| match sql.keyword(index) {
+        Keyword::From => is_query && !sql.is(index + 1, &["dual"]),
         key => matches!(
             key,
-            Key::Where
-                | Key::Having
-                | Key::On
-                | Key::Table
-                | Key::Union
-                | Key::Except
-                | Key::Intersect
+            Keyword::Where
+                | Keyword::Having
+                | Keyword::On
+                | Keyword::Table
+                | Keyword::Union
+                | Keyword::Except
+                | Keyword::Intersect
         ),
     })
 }
 
-/// Whether a short subquery with clauses names nothing, as in `(SELECT 1 UNION SELECT 2)`.
+/// Whether a short subquery with clauses uses only constants, as in `(SELECT 1 UNION SELECT 2)`.
 fn is_constant_query(sql: &Outline<'_>, open: usize) -> bool {
     const LONGEST: usize = 64;
     let mut inside = open + 1..sql.partner(open);
-    // `EXISTS (SELECT 1 WHERE 1 = 0)` is how some builders say "nothing".
-    let may_be_empty =
-        sql.key_before(open) == Key::Exists && sql.find(inside.clone(), &["where"]).is_some();
+    // Some query builders write "false" as `EXISTS (SELECT 1 WHERE 1 = 0)`, which must not count as
+    // always true.
+    let may_be_empty = sql.keyword_before(open) == Keyword::Exists
+        && sql.find(inside.clone(), &["where"]).is_some();
     inside.len() <= LONGEST
         && !may_be_empty
         && inside.all(|index| match sql.kind(index) {
@@ -83,7 +84,8 @@ fn is_constant_query(sql: &Outline<'_>, open: usize) -> bool {
 
 struct Folder<'o, 'a> {
     sql: &'o Outline<'a>,
-    /// The values of closed groups that no other closed group holds, by where they open.
+    /// The values of the outermost groups that have closed so far, by the index at which each
+    /// opens.
     groups: SmallVec<[(usize, Value<'a>); 8]>,
     /// What is left of the expression being read.
     at: usize,
@@ -104,18 +106,19 @@ impl<'a> Folder<'_, 'a> {
     /// The value of a group; if it holds a call's arguments, that of the call.
     fn group(&mut self, open: usize, close: usize) -> Value<'a> {
         let sql = self.sql;
-        if sql.key(open) == Key::Case {
+        if sql.keyword(open) == Keyword::Case {
             return self.case(open, close);
         }
-        let is_query = matches!(sql.key(open + 1), Key::Select | Key::Values);
+        let is_query = matches!(sql.keyword(open + 1), Keyword::Select | Keyword::Values);
         let inside = open + 1 + usize::from(is_query)..close;
         if is_query || !is_call(sql, open.wrapping_sub(1)) || sql.kind(open) != TokenKind::OpenParen
         {
-            // The constants that were left out of a list are not worked out. They go first, so
-            // that no order is read from the others.
-            let lost = sql.has_lost_constants(open).then_some(Value::Constant);
+            // If constants were omitted from this list, one unknown constant stands for them. It
+            // goes first, so that comparing two lists does not decide their order from the
+            // remaining items.
+            let omitted = sql.has_omitted_constants(open).then_some(Value::Constant);
             let mut items =
-                lost.into_iter().chain(sql.items(inside).map(|item| self.expression(item)));
+                omitted.into_iter().chain(sql.items(inside).map(|item| self.expression(item)));
             let value = match (items.next(), items.next()) {
                 (Some(only), None) if sql.kind(open) == TokenKind::OpenParen => only,
                 (None, _) => Value::List(Vec::new()),
@@ -130,9 +133,9 @@ impl<'a> Folder<'_, 'a> {
                 && sql
                     .outermost(open + 2..close)
                     .any(|at| sql.kind(at) == TokenKind::OpenParen && is_call(sql, at - 1));
-            return match sql.key_before(open) {
-                Key::Exists if may_be_empty => Value::Varying,
-                Key::Exists if is_query => true.into(),
+            return match sql.keyword_before(open) {
+                Keyword::Exists if may_be_empty => Value::Varying,
+                Keyword::Exists if is_query => true.into(),
                 _ => value,
             };
         }
@@ -141,8 +144,8 @@ impl<'a> Folder<'_, 'a> {
         let mut start = inside.start;
         for index in sql.outermost(inside.clone()).chain([close]) {
             // As in `substring(a FROM b FOR c)`.
-            let worded = matches!(sql.key(index), Key::From | Key::For)
-                && sql.key_before(index) != Key::Distinct;
+            let worded = matches!(sql.keyword(index), Keyword::From | Keyword::For)
+                && sql.keyword_before(index) != Keyword::Distinct;
             if index > start && (index == close || worded || sql.kind(index) == TokenKind::Comma) {
                 arguments.push(self.expression(start..index).flattened());
                 start = index + 1;
@@ -160,37 +163,39 @@ impl<'a> Folder<'_, 'a> {
 
     fn case(&mut self, open: usize, close: usize) -> Value<'a> {
         let (sql, postgres) = (self.sql, self.sql.is_postgres);
-        let is_divider =
-            |&index: &usize| matches!(sql.key(index), Key::When | Key::Then | Key::Else);
+        let is_divider = |&index: &usize| {
+            matches!(sql.keyword(index), Keyword::When | Keyword::Then | Keyword::Else)
+        };
         let (mut subject, mut test) = (None, Value::Varying);
-        // What the arms that may be taken agree on, and whether one of them surely is.
+        // `result` is the value shared by all the arms that may be taken, or `Varying` if they
+        // differ. `settled` is true once an arm is certain to be taken.
         let (mut result, mut settled) = (None, false);
-        let mut offer = |value: Value<'a>| {
+        let mut add_arm = |value: Value<'a>| {
             result = Some(match result.take() {
-                Some(earlier) if !value.is_surely(&earlier) => Value::Varying,
+                Some(earlier) if !value.is_known_equal(&earlier) => Value::Varying,
                 _ => value,
             });
         };
         let mut word = open;
         for end in sql.outermost(open + 1..close).filter(is_divider).chain([close]) {
             let value = self.expression(word + 1..end).flattened();
-            match (sql.key(word), &subject) {
-                (Key::Case, _) => subject = (end > word + 1).then_some(value),
-                (Key::When, Some(subject)) => {
+            match (sql.keyword(word), &subject) {
+                (Keyword::Case, _) => subject = (end > word + 1).then_some(value),
+                (Keyword::When, Some(subject)) => {
                     test = subject.compare(&value, Ordering::is_eq, postgres)
                 }
-                (Key::When, None) => test = value.truth(postgres),
-                (Key::Then, _) if matches!(test, Value::Null | Value::Number(0.0)) => {}
+                (Keyword::When, None) => test = value.truth(postgres),
+                (Keyword::Then, _) if matches!(test, Value::Null | Value::Number(0.0)) => {}
                 (key, _) if !settled => {
-                    settled = key == Key::Else || test.always_holds();
-                    offer(value);
+                    settled = key == Keyword::Else || test.always_holds();
+                    add_arm(value);
                 }
                 _ => {}
             }
             word = end;
         }
         if !settled {
-            offer(Value::Null);
+            add_arm(Value::Null);
         }
         result.unwrap_or_default()
     }
@@ -203,6 +208,6 @@ fn is_call(sql: &Outline<'_>, name: usize) -> bool {
         "any", "some", "all", "row", "array", "binary", "div", "ilike", "regexp", "rlike", "symmetric",
     ];
     sql.is_name(name)
-        && matches!(sql.key(name), Key::None | Key::Replace)
+        && matches!(sql.keyword(name), Keyword::None | Keyword::Replace)
         && !sql.is(name, OPERATORS)
 }

@@ -13,11 +13,11 @@ pub(super) enum Value<'a> {
     /// It depends on a row, a parameter, or something else outside the text.
     #[default]
     Varying,
-    /// A constant that is not worked out. As a condition it counts as true, or any rare function
-    /// would hide `1 = 1`.
+    /// A constant whose value is not computed. As a condition it counts as true. Otherwise an
+    /// attacker could disguise `1 = 1` with any function that is not evaluated here.
     Constant,
     Null,
-    /// Truth values too.
+    /// A number, or a boolean as 0 or 1.
     Number(f64),
     Text(Cow<'a, str>),
     /// A row, an array or the items of `IN`. It holds no lists.
@@ -42,7 +42,8 @@ impl<'a> Value<'a> {
         if let Ok(number) = token.parse() {
             return Number(number);
         }
-        // To MySQL, `0x31` is a number or a text as the other operand requires.
+        // MySQL treats `0x31` as a number or as a text, depending on the other operand, so its
+        // value is left unknown.
         if token == "\\N" { Null } else { Constant }
     }
 
@@ -54,7 +55,7 @@ impl<'a> Value<'a> {
         if matches!(self, List(_)) { Self::unknown([&self]) } else { self }
     }
 
-    /// The result of an operation that is not worked out.
+    /// The result of an operation that is not evaluated: constant if all its operands are.
     pub(super) fn unknown<'v>(operands: impl IntoIterator<Item = &'v Self>) -> Self
     where
         'a: 'v,
@@ -62,7 +63,8 @@ impl<'a> Value<'a> {
         if operands.into_iter().any(Self::varies) { Varying } else { Constant }
     }
 
-    /// As a number. MySQL reads as much of a text as makes one; PostgreSQL has words for truth.
+    /// Converts to a number. MySQL uses a text's numeric prefix. PostgreSQL also accepts boolean
+    /// words such as `yes` and `off`.
     fn number(&self, postgres: bool) -> Option<f64> {
         let text = match self {
             Number(number) => return Some(*number),
@@ -81,7 +83,7 @@ impl<'a> Value<'a> {
         Some((1..=length).rev().find_map(|end| text[..end].parse().ok()).unwrap_or(0.0))
     }
 
-    /// As a condition: 0, 1, or neither a text nor a list.
+    /// Converts to a boolean. The result is 0, 1, `Null`, `Constant` or `Varying`.
     pub(super) fn truth(self, postgres: bool) -> Self {
         match self {
             Varying | Constant | Null => self,
@@ -89,12 +91,12 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Of a [`truth`](Self::truth).
+    /// Whether this result of [`truth`](Self::truth) counts as always true.
     pub(super) fn always_holds(&self) -> bool {
         matches!(self, Constant | Number(1.0))
     }
 
-    /// Of a [`truth`](Self::truth).
+    /// Applies `NOT` to a result of [`truth`](Self::truth), if `negated` is true.
     pub(super) fn negated_if(self, negated: bool) -> Self {
         match self {
             Number(number) if negated => (number == 0.0).into(),
@@ -102,7 +104,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// `OR` if `decisive` is true, otherwise `AND`, of two truths.
+    /// Combines two booleans: with `OR` if `decisive` is true, and with `AND` if it is false.
     pub(super) fn join(self, other: Self, decisive: bool) -> Self {
         let order = if decisive { [Constant, Varying, Null] } else { [Varying, Null, Constant] };
         let mut ranked = std::iter::once(decisive.into()).chain(order);
@@ -128,7 +130,8 @@ impl<'a> Value<'a> {
                 Some(is_empty(right).cmp(&is_empty(left)))
             }
             (Text(left), Text(right)) if left.len().min(right.len()) < LONGEST_TEXT => {
-                // As the usual collations do. MySQL's also ignore accents.
+                // Ignore case and trailing spaces, as the usual collations do. MySQL's also ignore
+                // accents, so texts that may differ only in accents are left undecided.
                 let key = |text: &str| text.trim_end_matches(' ').to_lowercase();
                 let tie = if postgres { right.cmp(left) } else { Ordering::Equal };
                 let may_match = |(a, b): (char, char)| {
@@ -167,22 +170,23 @@ impl<'a> Value<'a> {
         holds(left.len().cmp(&right.len())).into()
     }
 
-    /// Two constants that are not worked out may differ.
-    pub(super) fn is_surely(&self, other: &Self) -> bool {
+    /// Whether the two are known to be equal. Two `Constant`s are not, since their values are
+    /// unknown.
+    pub(super) fn is_known_equal(&self, other: &Self) -> bool {
         self == other && *self != Constant
     }
 
     /// `<=>`, or `IS NOT DISTINCT FROM`.
     pub(super) fn is_same(&self, other: &Self, postgres: bool) -> Self {
         match self.compare(other, Ordering::is_eq, postgres) {
-            // A row of columns, beside NULL.
+            // A row that holds columns was compared with NULL, so the result depends on the data.
             Null if self.varies() || other.varies() => Varying,
             Null => (self == other).into(),
             result => result,
         }
     }
 
-    /// Whether the comparison holds for any of `items`, or else for all.
+    /// Whether the comparison holds for any of `items` if `any` is true, or for all of them if not.
     pub(super) fn compare_each(
         self,
         items: Self,
@@ -236,7 +240,8 @@ impl<'a> Value<'a> {
                 (Some(a), "*", Some(b)) => Self::decimal(a * b),
                 (Some(a), "/", Some(b)) => Self::decimal(a / b),
                 (Some(a), "div", Some(b)) => Self::decimal((a / b).trunc()),
-                // Unless both are whole and leave a remainder, the types make no difference.
+                // Integer and decimal division differ only if both operands are whole and there is
+                // a remainder.
                 (Some(a), "untyped /", Some(b)) if a.fract() != 0.0 || a % b == 0.0 => {
                     Self::decimal(a / b)
                 }
@@ -248,7 +253,8 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Servers calculate in decimal, where 0.1 + 0.2 is 0.3.
+    /// Rounds away floating-point error, because servers calculate in decimal, where 0.1 + 0.2 is
+    /// 0.3.
     fn decimal(number: f64) -> Self {
         match number.abs() {
             ..1e5 => Number((number * 1e10).round() / 1e10),
@@ -270,7 +276,7 @@ impl<'a> Value<'a> {
             Text(_) if matches!(to, "numeric" | "decimal" | "real" | "double" | "float8") => {
                 self.number(postgres).map_or(Constant, Number)
             }
-            // The clock.
+            // Cast to a date or a time, these give the current one.
             Text(text) if matches!(&*text, "now" | "today") => Varying,
             other => other,
         }
@@ -310,7 +316,7 @@ impl<'a> Value<'a> {
             ("if", [test, yes, no]) => match std::mem::take(test).truth(postgres) {
                 Number(0.0) | Null => std::mem::take(no),
                 Number(_) => std::mem::take(yes),
-                _ if yes.is_surely(no) => std::mem::take(yes),
+                _ if yes.is_known_equal(no) => std::mem::take(yes),
                 test => Self::unknown([&test, yes, no]),
             },
             (_, [Text(text)]) if PURE.contains(&function) => match function {

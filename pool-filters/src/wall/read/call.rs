@@ -6,52 +6,54 @@ use pool_core::sql::TokenKind;
 
 use super::Reader;
 use crate::wall::Rule;
-use crate::wall::names::{Name, Strings, is_dangerous_function, lower, reads_its_strings};
+use crate::wall::names::{Name, StringArguments, is_dangerous_function, lower, string_arguments};
 
 impl Reader<'_, '_, '_> {
-    /// A name that the parenthesis at `open` follows. `may_be_type` holds among column definitions.
+    /// Checks a name that is followed by the parenthesis at `open`. `may_be_type` is true in column
+    /// definitions, where `name(..)` can be a type.
     pub(super) fn call(&mut self, function: &Name<'_>, open: usize, may_be_type: bool) {
-        /// Grammar that the word lists count among functions.
+        /// Keywords that the SQL analysis counts as functions, but that `permit_functions` need not
+        /// list.
         const GRAMMAR: &[&str] = &["cast", "row", "interval"];
         let sql = self.sql;
-        self.judge.function(function, || {
+        self.checker.function(function, || {
             may_be_type
                 || !sql.opens_call(open)
                 || function.schema.is_none() && sql.before(open).is_any_word(GRAMMAR)
         });
         let argument = |place| sql.items(open + 1..sql.partner(open)).nth(place).unwrap_or(0..0);
         match (
-            reads_its_strings(&function.object, sql.syntax.dialect),
+            string_arguments(&function.object, sql.syntax.dialect),
             sql.is_postgres,
             &*function.object,
         ) {
-            (Some(Strings::Query), ..) => self.carry(argument(0), false),
-            (Some(Strings::Queries), ..) => {
-                self.carry(argument(0), false);
+            (Some(StringArguments::Query), ..) => self.queue_embedded(argument(0), false),
+            (Some(StringArguments::Queries), ..) => {
+                self.queue_embedded(argument(0), false);
                 let categories = argument(1);
                 if !categories.is_empty() && sql.kind(categories.start) != TokenKind::Number {
-                    self.carry(categories, false);
+                    self.queue_embedded(categories, false);
                 }
             }
-            (Some(Strings::SecondQuery), ..) if argument(2).is_empty() => {
-                self.carry(argument(1), false)
+            (Some(StringArguments::SecondQuery), ..) if argument(2).is_empty() => {
+                self.queue_embedded(argument(1), false)
             }
             // These read tables that are named in strings.
             (_, true, "table_to_xml" | "table_to_xml_and_xmlschema" | "connectby")
             | (_, true, "schema_to_xml" | "schema_to_xml_and_xmlschema")
             | (_, true, "database_to_xml" | "database_to_xml_and_xmlschema") => {
-                self.judge.found(Rule::UncheckedSql, function);
+                self.checker.found(Rule::UncheckedSql, function);
             }
-            (_, true, "pg_show_all_settings") => self.judge.variable(None),
-            (Some(Strings::Setting), ..) => {
+            (_, true, "pg_show_all_settings") => self.checker.variable(None),
+            (Some(StringArguments::Setting), ..) => {
                 let variable = sql.sole_string(argument(0)).map(lower);
-                self.judge.variable(variable.as_deref());
+                self.checker.variable(variable.as_deref());
                 if function.object == "set_config" && variable.as_deref() == Some("search_path") {
                     let Some(path) = sql.sole_string(argument(1)).map(lower) else {
-                        return self.judge.schema(None);
+                        return self.checker.schema(None);
                     };
                     for schema in path.split(',').filter(|schema| !schema.is_empty()) {
-                        self.judge.schema(Some(schema.trim().trim_matches('"')));
+                        self.checker.schema(Some(schema.trim().trim_matches('"')));
                     }
                 }
             }
@@ -72,12 +74,12 @@ impl Reader<'_, '_, '_> {
         }
         let object = sql.name_part(name.end - 1).unwrap_or_default();
         match &*object {
-            "ts_stat" => self.judge.found(Rule::UncheckedSql, &object),
-            "current_setting" => self.judge.variable(None),
+            "ts_stat" => self.checker.found(Rule::UncheckedSql, &object),
+            "current_setting" => self.checker.variable(None),
             _ if of_expression
                 || object.contains('_') && is_dangerous_function(&object, sql.syntax.dialect) =>
             {
-                self.judge.function(&Name { schema: None, object }, || true);
+                self.checker.function(&Name { schema: None, object }, || true);
             }
             _ => {}
         }

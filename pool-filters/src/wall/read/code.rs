@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use pool_core::sql::TokenKind;
 
-use super::{Carried, Reader};
-use crate::wall::outline::Key;
+use super::{EmbeddedSql, Reader};
+use crate::wall::outline::Keyword;
 use crate::wall::{Rule, Verb};
 
 /// The most strings with SQL that wait to be read.
-const MOST_CARRIED: usize = 65_536;
+const MAX_EMBEDDED: usize = 65_536;
 
 impl Reader<'_, '_, '_> {
     /// A statement, with its body if it has one.
@@ -17,17 +17,18 @@ impl Reader<'_, '_, '_> {
         let end = self.sql.len();
         let Some(body) = self.sql.body else { return self.statement(0..end, false) };
         if body == 0 {
-            self.judge.verb(Verb::Call);
+            self.checker.verb(Verb::Call);
         } else {
             self.statement(0..body, false);
         }
         self.code(body..end, false);
     }
 
-    /// Reads the simple statements of a body, and the expressions that steer them.
+    /// Reads the simple statements of a routine's body, and the expressions of its control flow.
     ///
-    /// `is_declaring` and the result say whether the start and the end are among declarations, where a
-    /// variable may be named like a statement: `comment`, `load`.
+    /// `is_declaring` says whether the range starts in a declaration section, and the result
+    /// whether it ends in one. A variable there may have the name of a statement, such as `comment`
+    /// or `load`.
     pub(super) fn code(
         &mut self,
         Range { start: mut at, end }: Range<usize>,
@@ -49,7 +50,7 @@ impl Reader<'_, '_, '_> {
             } else if sql.at(at).text == "#" {
                 // An option for PL/pgSQL's compiler.
                 at += 3;
-            } else if sql.is(at + 1, &["handler"]) && sql.key(at + 2) == Key::For {
+            } else if sql.is(at + 1, &["handler"]) && sql.keyword(at + 2) == Keyword::For {
                 at = self.after_handler_conditions(at + 3);
                 is_declaring = false;
             } else if sql.is(at, STRUCTURE) {
@@ -83,7 +84,7 @@ impl Reader<'_, '_, '_> {
         is_declaring
     }
 
-    /// Passes a list such as `NOT FOUND, SQLSTATE VALUE '23000', 1062`.
+    /// Skips a list such as `NOT FOUND, SQLSTATE VALUE '23000', 1062`.
     fn after_handler_conditions(&self, mut at: usize) -> usize {
         loop {
             at = self.sql.skip(at, &["not", "sqlstate", "value"]) + 1;
@@ -109,17 +110,18 @@ impl Reader<'_, '_, '_> {
     /// What follows `EXECUTE` or `PREPARE .. FROM`.
     pub(super) fn execute(&mut self, range: Range<usize>) {
         let end = self.sql.find(range.clone(), &["into", "using"]).unwrap_or(range.end);
-        self.carry(range.start..end, false);
+        self.queue_embedded(range.start..end, false);
     }
 
-    /// Has the SQL in a string read later. Any other expression could give any SQL.
-    pub(super) fn carry(&mut self, range: Range<usize>, is_code: bool) {
+    /// Queues the SQL in a string literal to be checked later. If the range is not a plain string,
+    /// its SQL cannot be known, which is a violation.
+    pub(super) fn queue_embedded(&mut self, range: Range<usize>, is_code: bool) {
         match self.sql.sole_string(range) {
-            Some(_) if self.carried.len() == MOST_CARRIED => {
-                self.judge.found(Rule::UncheckedSql, "too many strings with SQL")
+            Some(_) if self.embedded.len() == MAX_EMBEDDED => {
+                self.checker.found(Rule::UncheckedSql, "too many strings with SQL")
             }
-            Some(text) => self.carried.push(Carried { text: text.into_owned(), is_code }),
-            None => self.judge.found(Rule::UncheckedSql, "it is not a plain string"),
+            Some(text) => self.embedded.push(EmbeddedSql { text: text.into_owned(), is_code }),
+            None => self.checker.found(Rule::UncheckedSql, "it is not a plain string"),
         }
     }
 
@@ -138,13 +140,13 @@ impl Reader<'_, '_, '_> {
                 && !sql.before(index).is_word("language")
                 && is_body(index)
             {
-                self.carry(index..index + 1, true);
+                self.queue_embedded(index..index + 1, true);
             } else if sql.is(index, &["standard_conforming_strings"]) {
                 is_readable = false;
             }
         }
         if !is_readable {
-            self.judge.found(Rule::UncheckedSql, "its language is neither SQL nor PL/pgSQL");
+            self.checker.found(Rule::UncheckedSql, "its language is neither SQL nor PL/pgSQL");
         }
     }
 }

@@ -6,7 +6,7 @@ use pool_core::sql::{Command, TokenKind, object_kind};
 
 use super::Reader;
 use crate::wall::names::{Name, is_dangerous_function};
-use crate::wall::outline::Key;
+use crate::wall::outline::Keyword;
 use crate::wall::policy::Access;
 use crate::wall::{Rule, Verb};
 
@@ -26,7 +26,7 @@ impl Reader<'_, '_, '_> {
             _ if sql.is(kind, &["prepare"]) => Verb::Session,
             _ => Verb::Drop,
         };
-        self.judge.verb(verb);
+        self.checker.verb(verb);
         // Where expressions and queries may start.
         let mut rest = sql.name(name).map_or(name, |(_, end)| end);
         match &*sql.name_part(kind).unwrap_or_default() {
@@ -47,27 +47,28 @@ impl Reader<'_, '_, '_> {
                 for item in
                     sql.items(name..end).take(if verb == Verb::Drop { usize::MAX } else { 1 })
                 {
-                    self.judge.schema(sql.name_part(item.start).as_deref());
+                    self.checker.schema(sql.name_part(item.start).as_deref());
                 }
-                let drops = verb == Verb::Drop || sql.key_before(kind) == Key::Replace;
+                let drops = verb == Verb::Drop || sql.keyword_before(kind) == Keyword::Replace;
                 if drops && (!sql.is_postgres || sql.is(end - 1, &["cascade"])) {
-                    self.judge.unnamed_tables("DROP SCHEMA");
+                    self.checker.unnamed_tables("DROP SCHEMA");
                 }
             }
-            "owned" => self.judge.unnamed_tables("DROP OWNED"),
+            "owned" => self.checker.unnamed_tables("DROP OWNED"),
             "publication" => rest = kind,
             "function" | "procedure" if verb == Verb::Create => {
                 if let Some(schema) = sql.name(name).and_then(|(name, _)| name.schema) {
-                    self.judge.schema(Some(&schema));
-                    // In its body, `user` alone would name the table of accounts.
+                    self.checker.schema(Some(&schema));
+                    // In the body of a routine in the `mysql` schema, a bare `user` would name the
+                    // table of accounts.
                     if !sql.is_postgres && schema == "mysql" {
-                        self.judge.found(Rule::CredentialTable, "a routine in mysql");
+                        self.checker.found(Rule::CredentialTable, "a routine in mysql");
                     }
                 }
                 if sql.is_postgres {
-                    self.quoted_body(rest..end, |index| sql.key_before(index) == Key::As);
+                    self.quoted_body(rest..end, |index| sql.keyword_before(index) == Keyword::As);
                 } else if sql.before(end - 1).is_word("soname") {
-                    self.judge.found(Rule::ServerFile, "SONAME");
+                    self.checker.found(Rule::ServerFile, "SONAME");
                 }
             }
             _ => {}
@@ -79,13 +80,14 @@ impl Reader<'_, '_, '_> {
                 let stop = sql.find(set..end, &["as", "language"]).unwrap_or(end);
                 self.postgres_assignment(set + 1..stop);
             }
-            // An operator, a cast, an aggregate or a new name would call it under another name.
+            // An operator, a cast, an aggregate or a rename would let later statements call a
+            // dangerous function without naming it.
             if sql.is(kind, &["function", "routine"]) && sql.find(kind..end, &["rename"]).is_some()
                 || sql.is(kind, &["operator", "cast", "aggregate"])
             {
                 for function in (kind..end).filter_map(|index| sql.name_part(index)) {
                     if is_dangerous_function(&function, sql.syntax.dialect) {
-                        self.judge.found(Rule::DangerousFunction, function);
+                        self.checker.found(Rule::DangerousFunction, function);
                     }
                 }
             }
@@ -103,7 +105,7 @@ impl Reader<'_, '_, '_> {
             let (previous, next) = (sql.before(index), index + 1);
             let starts_item = index == range.start
                 || matches!(previous.kind, TokenKind::Comma | TokenKind::OpenParen);
-            if sql.key(index) == Key::Like && starts_item {
+            if sql.keyword(index) == Keyword::Like && starts_item {
                 self.table(next, Access::Mention);
             } else if sql.is(index, &["inherits"]) && sql.kind(next) == TokenKind::OpenParen {
                 if sql.before(index).kind == TokenKind::CloseParen
@@ -124,18 +126,18 @@ impl Reader<'_, '_, '_> {
                 }
             } else if sql.is(index, &["partition"]) && previous.is_any_word(&["attach", "detach"])
                 || sql.is(index, &["inherit"]) && starts_item
-                || sql.key(index) == Key::Table
+                || sql.keyword(index) == Keyword::Table
             {
                 self.table(next, Access::Write);
             } else if sql.is(index, &["schema"]) && previous.is_word("set") {
-                self.judge.schema(sql.name_part(next).as_deref());
+                self.checker.schema(sql.name_part(next).as_deref());
             }
         }
     }
 
     pub(super) fn renaming_or_comment(&mut self, Range { start, end }: Range<usize>) {
         let sql = self.sql;
-        self.judge.verb(Verb::Alter);
+        self.checker.verb(Verb::Alter);
         if sql.is(start + 1, &["table", "tables"]) {
             for item in sql.items(start + 2..end) {
                 self.table(sql.skip(item.start, BEFORE_NAME), Access::Write);
@@ -149,22 +151,22 @@ impl Reader<'_, '_, '_> {
             && let Some((Name { schema: Some(object), .. }, after)) = sql.name(start + 3)
         {
             let schema = if after > start + 6 { sql.name_part(after - 5) } else { None };
-            self.judge.table(&Name { schema, object }, Access::Write);
+            self.checker.table(&Name { schema, object }, Access::Write);
         }
     }
 
     pub(super) fn grant(&mut self, rest: Range<usize>) {
         let sql = self.sql;
-        self.judge.verb(Verb::Grant);
+        self.checker.verb(Verb::Grant);
         let Some(on) = sql.find(rest.clone(), &["on"]) else { return };
         let end = sql.find(on..rest.end, &["to", "from"]).unwrap_or(rest.end);
         if let Some(schema) = sql.find(on..end, &["schema"]) {
             for item in sql.items(schema + 1..end) {
-                self.judge.schema(sql.name_part(item.start).as_deref());
+                self.checker.schema(sql.name_part(item.start).as_deref());
             }
         } else if sql.before(end).text == "*" {
-            self.judge.schema(sql.name_part(on + 1).as_deref());
-        } else if sql.key(on + 1) == Key::Table || !sql.is_name(on + 2) || on + 2 == end {
+            self.checker.schema(sql.name_part(on + 1).as_deref());
+        } else if sql.keyword(on + 1) == Keyword::Table || !sql.is_name(on + 2) || on + 2 == end {
             // Two words in a row, as in `SEQUENCE s`, name something else.
             self.tables(on + 1..end, Access::Mention);
         }

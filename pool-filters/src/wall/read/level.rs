@@ -1,4 +1,4 @@
-//! What the walk knows within one pair of parentheses, and what it concludes when they close.
+//! The walk's state within one pair of parentheses, and the checks made when they close.
 
 use std::borrow::Cow;
 
@@ -8,7 +8,7 @@ use crate::wall::policy::Access;
 use crate::wall::{Rule, Verb, fold};
 
 /// MySQL joins no more tables than this.
-const MOST_JOINED: usize = 64;
+const MAX_JOINED: usize = 64;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Clause {
@@ -42,7 +42,7 @@ pub(super) struct Level {
     pub(super) has_from: bool,
     /// A `JOIN` still lacks its `ON` or `USING`.
     pub(super) in_join: bool,
-    /// The condition being passed, and where it started.
+    /// The condition being read, and where it started.
     pub(super) condition: Option<(Condition, usize)>,
     /// These parentheses stand in an outer level's condition.
     pub(super) within_condition: bool,
@@ -77,15 +77,15 @@ pub(super) struct Source<'a> {
 impl Walk<'_, '_, '_, '_> {
     pub(super) fn end_condition(&mut self, end: usize) {
         let Some((kind, start)) = self.level.condition.take() else { return };
-        let (sql, judge) = (self.reader.sql, &mut *self.reader.judge);
+        let (sql, checker) = (self.reader.sql, &mut *self.reader.checker);
         let mut filters = true;
         if sql.has_or
             || self.level.verb != Some(Verb::Select)
-            || !judge.policy.settings.large_tables.is_empty()
+            || !checker.policy.settings.large_tables.is_empty()
         {
             let folded = fold::condition(sql, start..end);
             if folded.has_always_true_branch {
-                judge.found(Rule::AlwaysTrueOr, "");
+                checker.found(Rule::AlwaysTrueOr, "");
             }
             filters = !folded.always_true;
         }
@@ -96,12 +96,12 @@ impl Walk<'_, '_, '_, '_> {
     /// Ends the level's statement, or one arm of its `UNION`, at `end`.
     pub(super) fn end_verb(&mut self, end: usize) {
         self.end_condition(end);
-        let (level, judge) = (self.level, &mut *self.reader.judge);
+        let (level, checker) = (self.level, &mut *self.reader.checker);
         let postgres = self.reader.sql.is_postgres;
         let writes = matches!(level.verb, Some(Verb::Update | Verb::Delete));
         // In MySQL the table that is written takes part in the joins.
         if writes && !level.has_filter && (postgres || !level.has_join_filter) {
-            judge.found(Rule::UnconditionalWrite, "");
+            checker.found(Rule::UnconditionalWrite, "");
         }
         let targets = &self.targets[level.first_target..];
         let sources = &self.sources[level.first_source..];
@@ -114,18 +114,18 @@ impl Walk<'_, '_, '_, '_> {
             let written = writes
                 && !postgres
                 && (targets.is_empty()
-                    || sources.len() > MOST_JOINED
+                    || sources.len() > MAX_JOINED
                     || targets.iter().any(is_named));
             let is_emptied =
                 level.verb == Some(Verb::Delete) && place == 0 && !level.may_drop_first;
             if written && is_emptied && !level.has_filter {
-                judge.found(Rule::UnconditionalWrite, "");
+                checker.found(Rule::UnconditionalWrite, "");
             }
-            judge.table(table, if written { Access::Write } else { Access::Read });
+            checker.table(table, if written { Access::Write } else { Access::Read });
             if level.verb == Some(Verb::Select)
                 && !level.has_filter
                 && !level.is_exists
-                && judge.is_large(table)
+                && checker.is_large(table)
             {
                 self.unbounded.push(table.clone());
             }
@@ -145,7 +145,8 @@ impl Walk<'_, '_, '_, '_> {
         };
     }
 
-    /// Ends the level. Its large tables are left to the outer one if a `LIMIT` there would cover them.
+    /// Ends the level. If a `LIMIT` in the outer level could still bound its large tables, they are
+    /// checked when that level ends.
     pub(super) fn end_level(&mut self, end: usize, outer_may_limit: bool) {
         self.end_verb(end);
         let level = self.level;
@@ -153,7 +154,7 @@ impl Walk<'_, '_, '_, '_> {
             && !outer_may_limit
             && let Some(table) = self.unbounded.get(level.first_unbounded)
         {
-            self.reader.judge.found(Rule::UnboundedSelect, table);
+            self.reader.checker.found(Rule::UnboundedSelect, table);
         }
         if level.has_limit || !outer_may_limit {
             self.unbounded.truncate(level.first_unbounded);

@@ -1,4 +1,5 @@
-//! Finding what a text holds, in every way that a server could read it.
+//! Finds the verbs, tables, calls and conditions in a text, in every way that a server could read
+//! it.
 //!
 //! `statement` goes by a statement's first words, `definition` takes DDL, `code` takes routines'
 //! bodies and SQL in strings, and `query` walks all the rest for tables, calls and conditions.
@@ -14,18 +15,19 @@ mod write;
 use pool_core::sql::{Analysis, Dialect, Lexer, MySqlVersion, Statements, Syntax, TokenKind};
 
 use super::Rule;
-use super::outline::{Excess, LONGEST_TEXT, Limits, Outline};
-use super::policy::Judge;
+use super::outline::{LONGEST_TEXT, LimitExceeded, Limits, Outline};
+use super::policy::Checker;
 
-/// All readings of a text and of the SQL in its strings come to at most this many times its length.
-const MOST_READINGS: usize = 40;
+/// Limits the work for one text. All passes over it, and over the SQL in its strings, may together
+/// read this many times its length.
+const MAX_PASSES: usize = 40;
 
-/// A statement may have one token for each 16 bytes of `max_length`, which is the room that a token
-/// takes, and never fewer than this.
-const MOST_TOKENS: u64 = 1 << 20;
+/// A statement may always have this many tokens. A larger `max_length` allows one token for each 16
+/// bytes, which is the memory that a token takes.
+const MAX_TOKENS: u64 = 1 << 20;
 
-/// SQL that a statement carries in a string.
-struct Carried {
+/// SQL that a statement contains in a string literal.
+struct EmbeddedSql {
     text: String,
     /// It is PL/pgSQL, or a function's list of statements.
     is_code: bool,
@@ -34,46 +36,47 @@ struct Carried {
 /// Reads one outline.
 struct Reader<'r, 'p, 'a> {
     sql: &'r Outline<'a>,
-    judge: &'r mut Judge<'p>,
-    carried: &'r mut Vec<Carried>,
+    checker: &'r mut Checker<'p>,
+    embedded: &'r mut Vec<EmbeddedSql>,
     /// A statement names `sql_mode`, and so may change how later text is quoted.
     may_change_quoting: bool,
 }
 
-/// Reads one text and all that it carries.
-struct Readings<'r, 'p> {
-    judge: &'r mut Judge<'p>,
-    carried: Vec<Carried>,
+/// Reads one text and all the SQL embedded in its strings.
+struct Passes<'r, 'p> {
+    checker: &'r mut Checker<'p>,
+    embedded: Vec<EmbeddedSql>,
     bytes_left: usize,
 }
 
-pub(super) fn text(text: &str, syntax: Syntax, judge: &mut Judge<'_>) {
-    let longest = judge.policy.settings.max_length.unwrap_or(u64::MAX).min(LONGEST_TEXT);
+pub(super) fn text(text: &str, syntax: Syntax, checker: &mut Checker<'_>) {
+    let longest = checker.policy.settings.max_length.unwrap_or(u64::MAX).min(LONGEST_TEXT);
     if text.len() as u64 > longest {
-        judge.is_hidden = true;
-        return judge.found(Rule::TooLong, format_args!("{longest} bytes"));
+        checker.is_hidden = true;
+        return checker.found(Rule::TooLong, format_args!("{longest} bytes"));
     }
-    let bytes_left = text.len().max(1 << 12).saturating_mul(MOST_READINGS);
-    let mut readings = Readings { judge, carried: Vec::new(), bytes_left };
-    if readings.read(text, syntax) && text.contains(['\\', '"']) {
+    let bytes_left = text.len().max(1 << 12).saturating_mul(MAX_PASSES);
+    let mut passes = Passes { checker, embedded: Vec::new(), bytes_left };
+    if passes.read(text, syntax) && text.contains(['\\', '"']) {
         for (backslash_escapes, ansi_quotes) in
             [(false, false), (false, true), (true, false), (true, true)]
         {
             let other = Syntax { backslash_escapes, ansi_quotes, ..syntax };
             if other != syntax {
-                readings.check_quoting(text, other);
-                readings.read(text, other);
+                passes.check_quoting(text, other);
+                passes.read(text, other);
             }
         }
     }
 }
 
-impl Readings<'_, '_> {
-    /// Tells whether a part of the text may be read under other quoting rules than the session's.
+impl Passes<'_, '_> {
+    /// Checks the text and its embedded SQL. Returns true if the text may change `sql_mode`, so
+    /// that the server may read a part of it under other quoting rules than the session's.
     fn read(&mut self, text: &str, syntax: Syntax) -> bool {
         let mut requoted = self.read_as_each_server(text, syntax, false);
-        while let Some(Carried { text, is_code }) = self.carried.pop() {
-            self.judge.is_hidden = true;
+        while let Some(EmbeddedSql { text, is_code }) = self.embedded.pop() {
+            self.checker.is_hidden = true;
             self.check_quoting(&text, syntax);
             requoted |= self.read_as_each_server(&text, syntax, is_code);
         }
@@ -81,7 +84,7 @@ impl Readings<'_, '_> {
     }
 
     fn check_quoting(&mut self, text: &str, syntax: Syntax) {
-        self.judge.hides_names |=
+        self.checker.hides_names |=
             text.len() <= self.bytes_left && Analysis::of(text, syntax).may_have_broken_quoting();
     }
 
@@ -89,28 +92,30 @@ impl Readings<'_, '_> {
         let lexer = Lexer::new(text, syntax);
         let mut requoted = self.read_once(lexer.clone(), text, syntax, is_code);
         let servers = servers_that_differ(text, syntax);
-        if servers.len() > MOST_READINGS {
-            self.judge.found(Rule::UncheckedSql, "too many conditional comments");
+        if servers.len() > MAX_PASSES {
+            self.checker.found(Rule::UncheckedSql, "too many conditional comments");
         }
         for server in servers {
-            // The shape shows only the first reading.
-            let known = self.judge.violations.len();
+            // The shape reflects only the first pass, so a violation that only another server
+            // version would see is not visible in it.
+            let known = self.checker.violations.len();
             requoted |= self.read_once(lexer.clone().as_server(server), text, syntax, is_code);
-            self.judge.has_hidden_violation |= self.judge.violations.len() > known;
+            self.checker.has_hidden_violation |= self.checker.violations.len() > known;
         }
         requoted
     }
 
     fn read_once(&mut self, lexer: Lexer<'_>, text: &str, syntax: Syntax, is_code: bool) -> bool {
         let Some(bytes_left) = self.bytes_left.checked_sub(text.len()) else {
-            self.judge.found(Rule::UncheckedSql, "too many conditional comments or nested strings");
+            self.checker
+                .found(Rule::UncheckedSql, "too many conditional comments or nested strings");
             return false;
         };
         self.bytes_left = bytes_left;
-        let settings = &self.judge.policy.settings;
+        let settings = &self.checker.policy.settings;
         let limits = Limits {
             depth: settings.max_nesting.unwrap_or(u64::MAX),
-            tokens: (settings.max_length.unwrap_or(u64::MAX) / 16).max(MOST_TOKENS),
+            tokens: (settings.max_length.unwrap_or(u64::MAX) / 16).max(MAX_TOKENS),
         };
         let (mut statements, mut sql) = (Statements::new(lexer), Outline::new(text, syntax));
         let (mut count, mut is_declaring, mut may_change_quoting) = (0_usize, false, false);
@@ -118,24 +123,24 @@ impl Readings<'_, '_> {
             match sql.read_next(&mut statements, limits) {
                 Ok(true) => count += 1,
                 Ok(false) => break,
-                Err(excess) => {
-                    match excess {
-                        Excess::Depth => {
-                            self.judge.found(Rule::TooDeep, format_args!("{} levels", limits.depth))
-                        }
-                        Excess::Tokens => self.judge.found(
+                Err(exceeded) => {
+                    match exceeded {
+                        LimitExceeded::Depth => self
+                            .checker
+                            .found(Rule::TooDeep, format_args!("{} levels", limits.depth)),
+                        LimitExceeded::Tokens => self.checker.found(
                             Rule::TooLong,
                             format_args!("{} tokens in one statement", limits.tokens),
                         ),
                     }
-                    self.judge.has_hidden_violation = true;
+                    self.checker.has_hidden_violation = true;
                     return false;
                 }
             }
             let mut reader = Reader {
                 sql: &sql,
-                judge: self.judge,
-                carried: &mut self.carried,
+                checker: self.checker,
+                embedded: &mut self.embedded,
                 may_change_quoting,
             };
             if is_code {
@@ -143,17 +148,19 @@ impl Readings<'_, '_> {
                 continue;
             }
             if count == 2 {
-                reader.judge.found(Rule::MultiStatement, "");
+                reader.checker.found(Rule::MultiStatement, "");
             }
             reader.whole_statement();
             may_change_quoting = reader.may_change_quoting;
         }
-        // PostgreSQL parses a whole text before it runs any of it.
-        may_change_quoting && !sql.is_postgres && (count > 1 || !self.carried.is_empty())
+        // PostgreSQL parses a whole text before it runs any of it, so a setting cannot change how
+        // the rest of the text is quoted.
+        may_change_quoting && !sql.is_postgres && (count > 1 || !self.embedded.is_empty())
     }
 }
 
-/// One server for each way of choosing among the text's conditional comments.
+/// A server version for each different set of the text's version comments (`/*!80000 .. */`) that a
+/// server could execute.
 fn servers_that_differ(text: &str, syntax: Syntax) -> Vec<MySqlVersion> {
     const OLDEST: [MySqlVersion; 2] = [MySqlVersion::MySql(50700), MySqlVersion::MariaDb(100_000)];
     let is_conditional = |kind, marker: &str| kind == TokenKind::ExecutableStart && marker != "/*!";
@@ -164,7 +171,8 @@ fn servers_that_differ(text: &str, syntax: Syntax) -> Vec<MySqlVersion> {
         return Vec::new();
     }
     let mut servers = OLDEST.to_vec();
-    // Markers are sought in strings too, since what is a string depends on the reading.
+    // Search inside strings too, because where a string starts can depend on which comments are
+    // executed.
     for (at, marker) in text.match_indices("/*!").chain(text.match_indices("/*M!")) {
         let version = |digits| text[at + marker.len()..].get(..digits)?.parse::<u32>().ok();
         let newer = [
@@ -172,7 +180,7 @@ fn servers_that_differ(text: &str, syntax: Syntax) -> Vec<MySqlVersion> {
             version(6).filter(|&version| version > 100_000).map(MySqlVersion::MariaDb),
         ];
         for server in newer.into_iter().flatten() {
-            if servers.len() <= MOST_READINGS && !servers.contains(&server) {
+            if servers.len() <= MAX_PASSES && !servers.contains(&server) {
                 servers.push(server);
             }
         }

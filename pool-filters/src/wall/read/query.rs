@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::Reader;
 use super::level::{Clause, Condition, Level, Source};
 use crate::wall::names::Name;
-use crate::wall::outline::Key;
+use crate::wall::outline::Keyword;
 use crate::wall::policy::Access;
 use crate::wall::{Rule, Verb};
 
@@ -75,13 +75,14 @@ impl Reader<'_, '_, '_> {
 }
 
 impl<'a> Walk<'_, '_, '_, 'a> {
-    /// Takes in the token at `index` and perhaps some after it, and gives the next index.
+    /// Handles the token at `index` and perhaps some after it. Returns the next index to read.
     #[inline]
     fn step(&mut self, index: usize) -> usize {
         let sql = self.reader.sql;
         match sql.kind(index) {
             TokenKind::Word | TokenKind::QuotedName => {
-                let keyword = if sql.key(index) == Key::None { None } else { self.keyword(index) };
+                let keyword =
+                    if sql.keyword(index) == Keyword::None { None } else { self.on_keyword(index) };
                 return keyword.unwrap_or_else(|| self.name(index));
             }
             TokenKind::String | TokenKind::Dot if self.level.expects_table => {
@@ -100,11 +101,11 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             TokenKind::Operator
                 if self.level.clause == Clause::Columns && sql.at(index).text == "*" =>
             {
-                let ends_item = matches!(sql.key(index + 1), Key::From | Key::Into)
+                let ends_item = matches!(sql.keyword(index + 1), Keyword::From | Keyword::Into)
                     || sql.kind(index + 1) == TokenKind::Comma;
                 if (ends_item || sql.before(index).kind == TokenKind::Dot) && !self.level.is_exists
                 {
-                    self.reader.judge.found(Rule::SelectStar, "");
+                    self.reader.checker.found(Rule::SelectStar, "");
                 }
             }
             _ => {}
@@ -114,7 +115,8 @@ impl<'a> Walk<'_, '_, '_, 'a> {
 
     fn literal(&mut self, index: usize) {
         let sql = self.reader.sql;
-        if !self.reader.judge.policy.settings.deny_literals_in_conditions || !self.is_in_condition()
+        if !self.reader.checker.policy.settings.deny_literals_in_conditions
+            || !self.is_in_condition()
         {
             return;
         }
@@ -129,7 +131,7 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             && !is_filler(index.wrapping_sub(1))
             && !sql.before(index).is_word("escape")
         {
-            self.reader.judge.found(Rule::LiteralInCondition, "");
+            self.reader.checker.found(Rule::LiteralInCondition, "");
         }
     }
 
@@ -154,7 +156,7 @@ impl<'a> Walk<'_, '_, '_, 'a> {
         let word =
             if sql.kind(name + 1) == TokenKind::OpenParen { sql.after(name + 1) } else { name + 1 };
         sql.is_name(name)
-            && sql.key(word) == Key::As
+            && sql.keyword(word) == Keyword::As
             && sql.kind(sql.skip(word + 1, &["not", "materialized"])) == TokenKind::OpenParen
     }
 
@@ -174,28 +176,32 @@ impl<'a> Walk<'_, '_, '_, 'a> {
         self.end_verb(index);
         self.level.verb = Some(verb);
         self.level.in_query = true;
-        self.reader.judge.verb(verb);
+        self.reader.checker.verb(verb);
     }
 
     /// `None` if the word is only a name here.
-    fn keyword(&mut self, index: usize) -> Option<usize> {
+    fn on_keyword(&mut self, index: usize) -> Option<usize> {
         let (sql, level, next) = (self.reader.sql, self.level, index + 1);
-        let is_index_hint = sql.key_before(index) == Key::For;
-        match sql.key(index) {
+        let is_index_hint = sql.keyword_before(index) == Keyword::For;
+        match sql.keyword(index) {
             // In PostgreSQL, `SELECT 1 select` is a column with a label.
-            Key::Select if level.clause != Clause::Columns => {
+            Keyword::Select if level.clause != Clause::Columns => {
                 self.start_verb(Verb::Select, index);
                 self.enter(Clause::Columns, index);
             }
-            Key::Table if self.is_table_query(index) => {
+            Keyword::Table if self.is_table_query(index) => {
                 self.start_verb(Verb::Select, index);
-                self.reader.judge.found(Rule::SelectStar, "");
+                self.reader.checker.found(Rule::SelectStar, "");
                 self.enter(Clause::From, index);
             }
-            Key::Insert | Key::Replace | Key::Update | Key::Delete | Key::Merge => {
+            Keyword::Insert
+            | Keyword::Replace
+            | Keyword::Update
+            | Keyword::Delete
+            | Keyword::Merge => {
                 return self.write(index);
             }
-            Key::With => {
+            Keyword::With => {
                 let is_recursive = sql.is(next, &["recursive"]) && self.starts_cte(next + 1);
                 let name = next + usize::from(is_recursive);
                 if self.starts_cte(name) {
@@ -206,8 +212,10 @@ impl<'a> Walk<'_, '_, '_, 'a> {
                     return Some(name + 1);
                 }
             }
-            Key::From => self.from(index),
-            Key::Join | Key::StraightJoin if level.clause == Clause::From && !is_index_hint => {
+            Keyword::From => self.from(index),
+            Keyword::Join | Keyword::StraightJoin
+                if level.clause == Clause::From && !is_index_hint =>
+            {
                 self.enter(Clause::From, index);
                 self.level.in_join =
                     !(sql.is_postgres && sql.before(index).is_any_word(&["cross", "natural"]));
@@ -216,11 +224,11 @@ impl<'a> Walk<'_, '_, '_, 'a> {
                 self.level.has_join_filter |=
                     (1..=3).any(|back| sql.is(index.wrapping_sub(back), &["natural"]));
             }
-            Key::Using if level.clause == Clause::From && level.in_join => {
+            Keyword::Using if level.clause == Clause::From && level.in_join => {
                 self.level.in_join = false;
                 self.level.has_join_filter = true;
             }
-            Key::Using
+            Keyword::Using
                 if matches!(level.verb, Some(Verb::Delete | Verb::Merge))
                     && level.condition.is_none() =>
             {
@@ -229,31 +237,31 @@ impl<'a> Walk<'_, '_, '_, 'a> {
                 self.targets.extend(named.map(|source| Some(source.table.object)));
                 self.enter(Clause::From, index);
             }
-            Key::On if self.is_upsert(index) => {
+            Keyword::On if self.is_upsert(index) => {
                 self.end_verb(index);
                 self.level.verb = Some(Verb::Insert);
                 self.level.has_from = true;
                 return Some(next + 1);
             }
-            Key::On if level.clause == Clause::From => {
+            Keyword::On if level.clause == Clause::From => {
                 self.end_condition(index);
                 self.level.in_join = false;
                 self.level.expects_table = false;
                 self.level.condition = Some((Condition::Join, next));
             }
-            key @ (Key::Where | Key::Having) => {
+            key @ (Keyword::Where | Keyword::Having) => {
                 self.enter(Clause::Other, index);
                 self.level.condition = Some((
-                    if key == Key::Where { Condition::Where } else { Condition::Other },
+                    if key == Keyword::Where { Condition::Where } else { Condition::Other },
                     next,
                 ));
             }
-            Key::Case => self.case_end = self.case_end.max(sql.partner(index)),
-            Key::When if level.verb == Some(Verb::Merge) && index > self.case_end => {
+            Keyword::Case => self.case_end = self.case_end.max(sql.partner(index)),
+            Keyword::When if level.verb == Some(Verb::Merge) && index > self.case_end => {
                 return Some(self.merge_arm(index));
             }
-            Key::Then if index > self.case_end => self.end_condition(index),
-            Key::Set
+            Keyword::Then if index > self.case_end => self.end_condition(index),
+            Keyword::Set
                 if level.verb == Some(Verb::Update)
                     && level.clause == Clause::From
                     && !sql.is_postgres =>
@@ -261,34 +269,37 @@ impl<'a> Walk<'_, '_, '_, 'a> {
                 self.enter(Clause::Set, index);
                 self.list_item(next);
             }
-            Key::Group | Key::Order if sql.key(next) == Key::By && !is_index_hint => {
+            Keyword::Group | Keyword::Order
+                if sql.keyword(next) == Keyword::By && !is_index_hint =>
+            {
                 self.enter(Clause::Other, index)
             }
-            Key::Limit => {
+            Keyword::Limit => {
                 self.enter(Clause::Other, index);
                 self.level.has_limit = !sql.is(next, &["all", "null"]);
             }
-            Key::Fetch if sql.is(next, &["first", "next"]) => {
+            Keyword::Fetch if sql.is(next, &["first", "next"]) => {
                 self.enter(Clause::Other, index);
                 self.level.has_limit = true;
             }
-            Key::For
+            Keyword::For
                 if sql.is(next, &["update", "share", "no", "key"])
                     && (level.verb.is_some() || !sql.is_postgres) =>
             {
                 self.enter(Clause::Other, index);
                 return Some(sql.skip(next, &["no", "key"]) + 1);
             }
-            Key::Window
-                if sql.key(next + 1) == Key::As && sql.kind(next + 2) == TokenKind::OpenParen =>
+            Keyword::Window
+                if sql.keyword(next + 1) == Keyword::As
+                    && sql.kind(next + 2) == TokenKind::OpenParen =>
             {
                 self.enter(Clause::Other, index)
             }
-            Key::Offset if sql.is_postgres || sql.kind(next) == TokenKind::Number => {
+            Keyword::Offset if sql.is_postgres || sql.kind(next) == TokenKind::Number => {
                 self.enter(Clause::Other, index)
             }
             // MySQL does not reserve the word, so there it may be a column or an alias.
-            Key::Returning
+            Keyword::Returning
                 if sql.is_postgres
                     || level.condition.is_some()
                         && level.clause != Clause::From
@@ -296,28 +307,28 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             {
                 self.enter(Clause::Other, index);
             }
-            Key::Do if sql.is_postgres => self.enter(Clause::Other, index),
-            Key::Union | Key::Intersect | Key::Except => self.end_verb(index),
-            Key::Into => return Some(self.select_into(index)),
-            Key::References if self.is_ddl && !level.in_query => {
+            Keyword::Do if sql.is_postgres => self.enter(Clause::Other, index),
+            Keyword::Union | Keyword::Intersect | Keyword::Except => self.end_verb(index),
+            Keyword::Into => return Some(self.select_into(index)),
+            Keyword::References if self.is_ddl && !level.in_query => {
                 return Some(self.reader.table(next, Access::Mention));
             }
-            Key::Values
+            Keyword::Values
                 if level.expects_table && sql.before(index).kind == TokenKind::OpenParen =>
             {
                 self.start_verb(Verb::Select, index);
             }
             // Keywords that one dialect or the other lets name a table or a function.
-            Key::End
-            | Key::Offset
-            | Key::Returning
-            | Key::Window
-            | Key::Do
-            | Key::Set
-            | Key::By
-            | Key::Values
-            | Key::Exists
-            | Key::Between
+            Keyword::End
+            | Keyword::Offset
+            | Keyword::Returning
+            | Keyword::Window
+            | Keyword::Do
+            | Keyword::Set
+            | Keyword::By
+            | Keyword::Values
+            | Keyword::Exists
+            | Keyword::Between
                 if level.expects_table =>
             {
                 return None;
@@ -329,8 +340,8 @@ impl<'a> Walk<'_, '_, '_, 'a> {
 
     fn from(&mut self, index: usize) {
         let (sql, level) = (self.reader.sql, self.level);
-        let compares = sql.key_before(index) == Key::Distinct
-            && matches!(sql.key_before(index - 1), Key::Is | Key::Not);
+        let compares = sql.keyword_before(index) == Keyword::Distinct
+            && matches!(sql.keyword_before(index - 1), Keyword::Is | Keyword::Not);
         // MySQL's `NTH_VALUE(..) FROM FIRST OVER`.
         let counts = sql.is(index + 1, &["first", "last"])
             && sql.is(index + 2, &["over", "respect"])
@@ -355,7 +366,7 @@ impl<'a> Walk<'_, '_, '_, 'a> {
                 || !self.level.has_from
                 || self.level.expects_table
                 || self.is_ddl
-                || sql.key_before(index) == Key::For)
+                || sql.keyword_before(index) == Keyword::For)
     }
 
     /// A table, a call, or a name that does not matter.
@@ -366,7 +377,7 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             && sql.is(index, &["uescape"])
             && sql.kind(next) == TokenKind::String
         {
-            self.reader.judge.found(Rule::UncheckedSql, "UESCAPE");
+            self.reader.checker.found(Rule::UncheckedSql, "UESCAPE");
         }
         if self.level.expects_table {
             return self.source(index);
@@ -387,16 +398,16 @@ impl<'a> Walk<'_, '_, '_, 'a> {
             self.reader.field(index..end);
         } else if sql.is(index, &["next"])
             && sql.is(next, &["value"])
-            && sql.key(next + 1) == Key::For
+            && sql.keyword(next + 1) == Keyword::For
         {
-            self.reader.judge.found(Rule::ReadOnly, "NEXT VALUE");
+            self.reader.checker.found(Rule::ReadOnly, "NEXT VALUE");
         }
         end
     }
 
-    /// Whether the rules that forbid functions apply to the name at `index`, before the parenthesis at
-    /// `open`. So that unknown syntax hides no call from them, they also apply to what the analysis
-    /// takes for no call, unless it stands where an alias, an index or a table is named.
+    /// Whether the rules that forbid functions apply to the name at `index`, which is followed by
+    /// the parenthesis at `open`. Unknown syntax must not hide a call, so they apply even if the
+    /// SQL analysis does not see a call here, except where an alias, an index or a table is named.
     fn may_be_call(&self, index: usize, open: usize) -> bool {
         let (sql, level, previous) = (self.reader.sql, &self.level, index.wrapping_sub(1));
         let is_index = self.is_ddl
@@ -408,20 +419,20 @@ impl<'a> Walk<'_, '_, '_, 'a> {
         !is_index && (sql.opens_call(open) || !is_table)
     }
 
-    /// What stands where a table can.
+    /// Reads a name in a place where a table is expected. It may also be a function or a CTE.
     fn source(&mut self, index: usize) -> usize {
         let sql = self.reader.sql;
-        let is_noise = match sql.is_postgres {
+        let is_modifier = match sql.is_postgres {
             true => {
                 sql.is(index, &["only", "lateral"])
-                    || sql.is(index, &["rows"]) && sql.key(index + 1) == Key::From
+                    || sql.is(index, &["rows"]) && sql.keyword(index + 1) == Keyword::From
             }
             false => {
                 sql.before(index).text == "{"
                     || sql.is(index, &["lateral"]) && sql.kind(index + 1) == TokenKind::OpenParen
             }
         };
-        if is_noise {
+        if is_modifier {
             return index + 1;
         }
         self.level.expects_table = false;
@@ -449,6 +460,6 @@ impl<'a> Walk<'_, '_, '_, 'a> {
         if sql.is(index, &["partition"]) {
             index = sql.after(index + 1);
         }
-        sql.name_part(index + usize::from(sql.key(index) == Key::As))
+        sql.name_part(index + usize::from(sql.keyword(index) == Keyword::As))
     }
 }

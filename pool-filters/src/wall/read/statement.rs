@@ -1,4 +1,4 @@
-//! What a statement's first words say of it.
+//! Classifies a statement by its first words.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use pool_core::sql::{Command, Dialect, TokenKind};
 
 use super::Reader;
 use crate::wall::names::lower;
-use crate::wall::outline::Key;
+use crate::wall::outline::Keyword;
 use crate::wall::policy::Access;
 use crate::wall::{Rule, Verb};
 
@@ -14,15 +14,15 @@ impl Reader<'_, '_, '_> {
     /// A statement without a body. `in_code` says that it stands in one.
     pub(super) fn statement(&mut self, range: Range<usize>, in_code: bool) {
         let sql = self.sql;
-        let (start, end) = (self.unwrap(range.clone()), range.end);
+        let (start, end) = (self.skip_prefix(range.clone()), range.end);
         if start >= end {
             return;
         }
         if self.starts_query(start) {
-            if sql.key(start) == Key::Values || sql.kind(start) == TokenKind::OpenParen {
-                self.judge.verb(Verb::Select);
+            if sql.keyword(start) == Keyword::Values || sql.kind(start) == TokenKind::OpenParen {
+                self.checker.verb(Verb::Select);
             }
-            self.judge.only_controls_transaction = false;
+            self.checker.only_controls_transaction = false;
             return self.walk_query(start..end, in_code);
         }
         if in_code && matches!(sql.at(start + 1).text, ":=" | "=" | "." | "[") {
@@ -32,9 +32,10 @@ impl Reader<'_, '_, '_> {
         // SQLite's ways to open or write a file.
         if sql.syntax.dialect == Dialect::Standard
             && (sql.is(start, &["attach"])
-                || command == Command::Vacuum && rest.clone().any(|at| sql.key(at) == Key::Into))
+                || command == Command::Vacuum
+                    && rest.clone().any(|at| sql.keyword(at) == Keyword::Into))
         {
-            self.judge.found(Rule::ServerFile, "a database file");
+            self.checker.found(Rule::ServerFile, "a database file");
         }
         let verb = match command {
             Command::Create | Command::Alter | Command::Drop => {
@@ -51,10 +52,10 @@ impl Reader<'_, '_, '_> {
             }
             Command::Use => {
                 let database = sql.name_part(start + 1);
-                self.judge.schema(database.as_deref());
-                // After it, `user` alone would name the table of accounts.
+                self.checker.schema(database.as_deref());
+                // After `USE mysql`, a bare `user` would name the table of accounts.
                 if database.as_deref() == Some("mysql") {
-                    self.judge.found(Rule::CredentialTable, "USE mysql");
+                    self.checker.found(Rule::CredentialTable, "USE mysql");
                 }
                 Verb::Set
             }
@@ -65,7 +66,7 @@ impl Reader<'_, '_, '_> {
             Command::Truncate => {
                 self.tables(rest.clone(), Access::Write);
                 if sql.is(end - 1, &["cascade"]) {
-                    self.judge.unnamed_tables("CASCADE");
+                    self.checker.unnamed_tables("CASCADE");
                 }
                 Verb::Truncate
             }
@@ -85,11 +86,12 @@ impl Reader<'_, '_, '_> {
                     if options { sql.after(start + 1)..end } else { rest },
                     Access::Mention,
                 );
-                // They hold no expressions, and `UPDATE HISTOGRAM` is no write.
+                // Do not walk the rest: it has no expressions, and `UPDATE HISTOGRAM` would be
+                // mistaken for a write.
                 if sql.is_postgres
                     || sql.is(sql.skip(start + 1, &["local", "no_write_to_binlog"]), &["table"])
                 {
-                    return self.judge.verb(Verb::Other);
+                    return self.checker.verb(Verb::Other);
                 }
                 Verb::Other
             }
@@ -108,7 +110,7 @@ impl Reader<'_, '_, '_> {
             Command::Do => Verb::Select,
             Command::Call => {
                 if let Some((procedure, _)) = sql.name(start + 1) {
-                    self.judge.function(&procedure, || false);
+                    self.checker.function(&procedure, || false);
                 }
                 Verb::Call
             }
@@ -128,14 +130,15 @@ impl Reader<'_, '_, '_> {
                 } else if sql.is(start + 1, &["immediate"]) && start + 2 < end {
                     self.execute(start + 2..end);
                 } else {
-                    // The statement's name is no function's.
-                    self.judge.verb(Verb::Session);
+                    // Skip the prepared statement's name, so that `name(..)` is not taken for a
+                    // call.
+                    self.checker.verb(Verb::Session);
                     return self.walk_rest(start + 2..end, Verb::Session);
                 }
                 Verb::Session
             }
             Command::Install | Command::Import if !sql.is_postgres => {
-                self.judge.found(Rule::ServerFile, command.word().unwrap_or_default());
+                self.checker.found(Rule::ServerFile, command.word().unwrap_or_default());
                 Verb::Other
             }
             Command::Start if !sql.is(start + 1, &["transaction"]) => Verb::Other,
@@ -161,20 +164,21 @@ impl Reader<'_, '_, '_> {
             _ if in_code => return self.code_expression(start..end),
             _ => Verb::Other,
         };
-        self.judge.verb(verb);
+        self.checker.verb(verb);
         self.walk_rest(start + 1..end, verb);
     }
 
     fn starts_query(&self, index: usize) -> bool {
-        use Key::*;
+        use Keyword::*;
         matches!(
-            self.sql.key(index),
+            self.sql.keyword(index),
             Select | With | Values | Table | Insert | Replace | Update | Delete | Merge
         ) || self.sql.kind(index) == TokenKind::OpenParen
     }
 
-    /// Where the statement starts that `EXPLAIN`, `PREPARE .. AS` and the like hold.
-    fn unwrap(&mut self, Range { mut start, end }: Range<usize>) -> usize {
+    /// Skips a prefix such as `EXPLAIN` or `PREPARE .. AS`, and returns where the inner statement
+    /// starts.
+    fn skip_prefix(&mut self, Range { mut start, end }: Range<usize>) -> usize {
         let sql = self.sql;
         while start < end && !self.starts_query(start) {
             let inner = if sql.is(start, &["explain", "describe", "desc", "analyze"]) {
@@ -188,19 +192,20 @@ impl Reader<'_, '_, '_> {
                 loop {
                     at = sql.skip(at, &["analyze", "analyse", "verbose", "extended", "partitions"]);
                     at += match sql.at(at + 1) {
-                        next if next.text == "=" || sql.key(at) == Key::For => 3,
-                        _ if sql.key(at) == Key::Into => 2,
+                        next if next.text == "=" || sql.keyword(at) == Keyword::For => 3,
+                        _ if sql.keyword(at) == Keyword::Into => 2,
                         _ => break,
                     };
                 }
                 let explains = self.starts_query(at)
                     || sql.is(at, &["create", "declare", "execute", "refresh"]);
-                let analyzes_table = sql.is(start, &["analyze"]) && sql.key(at) == Key::Table;
+                let analyzes_table =
+                    sql.is(start, &["analyze"]) && sql.keyword(at) == Keyword::Table;
                 (explains && !analyzes_table).then_some(at)
             } else if sql.is_postgres && sql.is(start, &["prepare"]) {
                 sql.find(start..end, &["as"]).map(|word| word + 1)
             } else if !sql.is_postgres
-                && sql.key(start) == Key::Set
+                && sql.keyword(start) == Keyword::Set
                 && sql.is(start + 1, &["statement"])
             {
                 sql.find(start..end, &["for"]).map(|word| {
@@ -220,21 +225,21 @@ impl Reader<'_, '_, '_> {
     /// The table named at `index`. Gives the index after its name.
     pub(super) fn table(&mut self, index: usize, access: Access) -> usize {
         let Some((table, end)) = self.sql.name(index) else { return index };
-        self.judge.table(&table, access);
+        self.checker.table(&table, access);
         end
     }
 
     /// A list of tables, each perhaps with words before and after it.
     pub(super) fn tables(&mut self, range: Range<usize>, access: Access) {
         #[rustfmt::skip]
-        const NOISE: &[&str] = &[
+        const MODIFIERS: &[&str] = &[
             "table", "tables", "only", "if", "not", "exists", "materialized", "view", "concurrently",
             "full", "freeze", "verbose", "analyze", "local", "no_write_to_binlog",
         ];
         let sql = self.sql;
         for item in sql.items(range) {
             // A table may itself be called `view` or `local`.
-            let name = sql.skip(item.start, NOISE).min(item.end.saturating_sub(1));
+            let name = sql.skip(item.start, MODIFIERS).min(item.end.saturating_sub(1));
             if !sql.is(name, &["full", "freeze", "verbose", "analyze"]) {
                 self.table(name + usize::from(sql.kind(name) == TokenKind::OpenParen), access);
             }
@@ -244,13 +249,13 @@ impl Reader<'_, '_, '_> {
     fn copy(&mut self, rest: Range<usize>) -> Verb {
         let sql = self.sql;
         let Some(direction) = sql.find(rest.clone(), &["from", "to"]) else { return Verb::Other };
-        let loads = sql.key(direction) == Key::From;
+        let loads = sql.keyword(direction) == Keyword::From;
         self.table(
             sql.skip(rest.start, &["binary"]),
             if loads { Access::Write } else { Access::Read },
         );
         if !sql.is(direction + 1, &["stdin", "stdout"]) {
-            self.judge.found(Rule::ServerFile, "COPY");
+            self.checker.found(Rule::ServerFile, "COPY");
         }
         if loads { Verb::Insert } else { Verb::Select }
     }
@@ -259,7 +264,7 @@ impl Reader<'_, '_, '_> {
         let sql = self.sql;
         let file = sql.find(rest.clone(), &["infile"]);
         if sql.is_postgres || file.is_some_and(|word| !sql.before(word).is_word("local")) {
-            self.judge.found(Rule::ServerFile, "LOAD");
+            self.checker.found(Rule::ServerFile, "LOAD");
         }
         let Some(table) = file.and_then(|_| sql.find(rest, &["table"])) else { return Verb::Other };
         self.table(table + 1, Access::Write);
@@ -292,7 +297,7 @@ impl Reader<'_, '_, '_> {
             {
                 // In a body, a bare name is most often one of its own variables.
                 let may_be_own = in_code && name == item.start;
-                if !may_be_own || self.judge.denies_variable(&variable.object) {
+                if !may_be_own || self.checker.denies_variable(&variable.object) {
                     self.variable(&variable.object);
                 }
             }
@@ -309,7 +314,7 @@ impl Reader<'_, '_, '_> {
         {
             for index in (value..range.end).filter(|&index| !sql.is(index, &["to", "default"])) {
                 if sql.is_name(index) || sql.kind(index) == TokenKind::String {
-                    self.judge.schema(
+                    self.checker.schema(
                         sql.string(index).map(lower).or_else(|| sql.name_part(index)).as_deref(),
                     );
                 }
@@ -331,33 +336,33 @@ impl Reader<'_, '_, '_> {
 
     pub(super) fn variable(&mut self, name: &str) {
         self.may_change_quoting |= name == "sql_mode";
-        self.judge.variable(Some(name));
+        self.checker.variable(Some(name));
     }
 
     fn show(&mut self, rest: Range<usize>) -> Verb {
         let sql = self.sql;
         let what = sql.skip(rest.start, &["full", "extended", "global", "session", "local"]);
         if sql.is(what, &["all", "variables"]) {
-            let pattern = sql.string(what + 2).filter(|_| sql.key(what + 1) == Key::Like);
-            self.judge
+            let pattern = sql.string(what + 2).filter(|_| sql.keyword(what + 1) == Keyword::Like);
+            self.checker
                 .variable(pattern.filter(|name| !name.contains(['%', '\\'])).map(lower).as_deref());
         } else if sql.is_postgres {
             self.postgres_variable(what);
         } else if sql.is(what, &["create"]) && sql.is(what + 1, &["table", "view"]) {
             self.table(what + 2, Access::Mention);
         } else if sql.is(what, &["create"]) && sql.is(what + 1, &["user"]) {
-            self.judge.found(Rule::CredentialTable, "SHOW CREATE USER");
+            self.checker.found(Rule::CredentialTable, "SHOW CREATE USER");
         } else if sql.is(what, &["columns", "fields", "index", "indexes", "keys"]) {
             if let Some((mut table, end)) = sql.name(what + 2) {
                 if sql.is(end, &["from", "in"]) {
                     table.schema = sql.name_part(end + 1);
                 }
-                self.judge.table(&table, Access::Mention);
+                self.checker.table(&table, Access::Mention);
             }
         } else if sql.is(what, &["tables", "table", "triggers", "events"]) {
             let from = sql.skip(what + 1, &["status"]);
             if sql.is(from, &["from", "in"]) {
-                self.judge.schema(sql.name_part(from + 1).as_deref());
+                self.checker.schema(sql.name_part(from + 1).as_deref());
             }
         }
         Verb::Show

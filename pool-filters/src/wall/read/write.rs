@@ -4,7 +4,7 @@ use pool_core::sql::{Dialect, TokenKind};
 
 use super::level::{Clause, Condition};
 use super::query::Walk;
-use crate::wall::outline::Key;
+use crate::wall::outline::Keyword;
 use crate::wall::policy::Access;
 use crate::wall::{Rule, Verb, fold};
 
@@ -25,13 +25,13 @@ impl Walk<'_, '_, '_, '_> {
 
     /// A verb that writes, unless the word is a column, a function, or part of some other clause.
     pub(super) fn write(&mut self, index: usize) -> Option<usize> {
-        let (sql, mut key) = (self.reader.sql, self.reader.sql.key(index));
+        let (sql, mut key) = (self.reader.sql, self.reader.sql.keyword(index));
         let previous = sql.before(index);
-        if key == Key::Update
+        if key == Keyword::Update
             && previous.is_any_word(&["do", "key"])
             && self.level.verb == Some(Verb::Insert)
         {
-            self.reader.judge.verb(Verb::Update);
+            self.reader.checker.verb(Verb::Update);
             return Some(index + 1);
         }
         if self.level.verb.is_some()
@@ -44,27 +44,27 @@ impl Walk<'_, '_, '_, '_> {
         let mut next =
             if sql.is_postgres { index + 1 } else { sql.skip(index + 1, MYSQL_MODIFIERS) };
         // SQLite's `INSERT OR REPLACE`, `UPDATE OR IGNORE` and the like.
-        if sql.syntax.dialect == Dialect::Standard && sql.key(next) == Key::Or {
-            if key == Key::Insert && sql.key(next + 1) == Key::Replace {
-                key = Key::Replace;
+        if sql.syntax.dialect == Dialect::Standard && sql.keyword(next) == Keyword::Or {
+            if key == Keyword::Insert && sql.keyword(next + 1) == Keyword::Replace {
+                key = Keyword::Replace;
             }
             next += 2;
         }
         if !sql.is_postgres {
             match key {
-                Key::Update => {
+                Keyword::Update => {
                     self.start_verb(Verb::Update, index);
                     self.level.has_from = true;
                     self.enter(Clause::From, index);
                     return Some(next);
                 }
-                Key::Delete => {
+                Keyword::Delete => {
                     self.start_verb(Verb::Delete, index);
                     // MariaDB's `DELETE HISTORY FROM t BEFORE ..`.
                     if sql.is(next, &["history"]) {
                         self.level.has_filter =
                             sql.name(next + 2).is_some_and(|(_, end)| sql.is(end, &["before"]));
-                    } else if sql.key(next) != Key::From {
+                    } else if sql.keyword(next) != Keyword::From {
                         self.enter(Clause::Targets, index);
                         self.list_item(next);
                     }
@@ -73,32 +73,36 @@ impl Walk<'_, '_, '_, '_> {
                 _ => {}
             }
         }
-        let (verb, table) = match (key, sql.key(next)) {
-            (Key::Insert, Key::Into) => (Verb::Insert, next + 1),
-            (Key::Replace, Key::Into) => (Verb::Replace, next + 1),
-            (Key::Merge, Key::Into) => (Verb::Merge, next + 1),
-            (Key::Delete, Key::From) => (Verb::Delete, next + 1),
-            (Key::Update, _) if self.is_postgres_update(next) => (Verb::Update, next),
+        let (verb, table) = match (key, sql.keyword(next)) {
+            (Keyword::Insert, Keyword::Into) => (Verb::Insert, next + 1),
+            (Keyword::Replace, Keyword::Into) => (Verb::Replace, next + 1),
+            (Keyword::Merge, Keyword::Into) => (Verb::Merge, next + 1),
+            (Keyword::Delete, Keyword::From) => (Verb::Delete, next + 1),
+            (Keyword::Update, _) if self.is_postgres_update(next) => (Verb::Update, next),
             _ if sql.is_postgres || sql.kind(next) == TokenKind::OpenParen => return None,
-            (Key::Insert, _) => (Verb::Insert, next),
-            (Key::Replace, _) => (Verb::Replace, next),
+            (Keyword::Insert, _) => (Verb::Insert, next),
+            (Keyword::Replace, _) => (Verb::Replace, next),
             _ => return None,
         };
         // `CREATE TABLE .. REPLACE SELECT`, or `LOAD DATA .. REPLACE INTO TABLE`.
-        if matches!(sql.key(table), Key::Select | Key::As | Key::With | Key::Table) {
+        if matches!(
+            sql.keyword(table),
+            Keyword::Select | Keyword::As | Keyword::With | Keyword::Table
+        ) {
             return None;
         }
         self.start_verb(verb, index);
         if verb == Verb::Replace {
-            self.reader.judge.verb(Verb::Insert);
-            self.reader.judge.verb(Verb::Delete);
+            self.reader.checker.verb(Verb::Insert);
+            self.reader.checker.verb(Verb::Delete);
         }
         self.level.has_from = verb != Verb::Update;
         let (name, is_enclosed) = self.after_only(table);
         Some(self.reader.table(name, Access::Write) + usize::from(is_enclosed))
     }
 
-    /// Where the name starts in `name`, `ONLY name` or `ONLY (name)`, and whether it is the last.
+    /// Where the name starts in `name`, `ONLY name` or `ONLY (name)`, and whether it is in
+    /// parentheses.
     fn after_only(&self, index: usize) -> (usize, bool) {
         let sql = self.reader.sql;
         let only = sql.is_postgres && sql.is(index, &["only"]);
@@ -112,8 +116,8 @@ impl Walk<'_, '_, '_, '_> {
         let (name, is_enclosed) = self.after_only(index);
         let Some((_, mut at)) = sql.name(name) else { return false };
         at += usize::from(is_enclosed || sql.at(at).text == "*");
-        at += usize::from(sql.key(at) == Key::As);
-        sql.key(at) == Key::Set || sql.is_name(at) && sql.key(at + 1) == Key::Set
+        at += usize::from(sql.keyword(at) == Keyword::As);
+        sql.keyword(at) == Keyword::Set || sql.is_name(at) && sql.keyword(at + 1) == Keyword::Set
     }
 
     /// `WHEN [NOT] MATCHED [AND condition] THEN action`. Gives the index to go on from.
@@ -123,23 +127,23 @@ impl Walk<'_, '_, '_, '_> {
         let after = sql.skip(when + 1, &["not", "matched", "by", "source", "target"]);
         let mut rest = sql.outermost(after..sql.len());
         let then = rest.find(|&at| {
-            matches!(sql.key(at), Key::Then | Key::When)
+            matches!(sql.keyword(at), Keyword::Then | Keyword::When)
                 || matches!(sql.kind(at), TokenKind::Semicolon | TokenKind::CloseParen)
         });
         let Some(then) = then else { return after };
-        let verb = match sql.key(then + 1) {
-            Key::Insert => Verb::Insert,
-            Key::Update => Verb::Update,
-            Key::Delete => Verb::Delete,
+        let verb = match sql.keyword(then + 1) {
+            Keyword::Insert => Verb::Insert,
+            Keyword::Update => Verb::Update,
+            Keyword::Delete => Verb::Delete,
             _ => Verb::Merge,
         };
-        self.reader.judge.verb(verb);
-        let has_condition = sql.key(after) == Key::And;
+        self.reader.checker.verb(verb);
+        let has_condition = sql.keyword(after) == Keyword::And;
         let takes_all = matches!(verb, Verb::Update | Verb::Delete)
             && !self.level.has_join_filter
-            && sql.key(when + 1) != Key::Not;
+            && sql.keyword(when + 1) != Keyword::Not;
         if takes_all && (!has_condition || fold::condition(sql, after + 1..then).always_true) {
-            self.reader.judge.found(Rule::UnconditionalWrite, "");
+            self.reader.checker.found(Rule::UnconditionalWrite, "");
         }
         self.level.condition = has_condition.then_some((Condition::Other, after + 1));
         after
@@ -152,15 +156,16 @@ impl Walk<'_, '_, '_, '_> {
             && sql.is(next, &["outfile", "dumpfile"])
             && sql.kind(next + 1) == TokenKind::String
         {
-            self.reader.judge.found(Rule::ServerFile, "INTO OUTFILE");
+            self.reader.checker.found(Rule::ServerFile, "INTO OUTFILE");
         } else if sql.is_postgres && !self.in_code && self.level.verb == Some(Verb::Select) {
-            self.reader.judge.verb(Verb::Create);
+            self.reader.checker.verb(Verb::Create);
             let name =
                 sql.skip(next, &["global", "local", "temp", "temporary", "unlogged", "table"]);
-            return self
-                .reader
-                .table(if sql.key(name) == Key::From { name - 1 } else { name }, Access::Write);
+            return self.reader.table(
+                if sql.keyword(name) == Keyword::From { name - 1 } else { name },
+                Access::Write,
+            );
         }
-        next + usize::from(sql.key(next) == Key::Table)
+        next + usize::from(sql.keyword(next) == Keyword::Table)
     }
 }

@@ -26,7 +26,7 @@ impl Case {
         }
     }
 
-    /// What both families read alike is also standard SQL.
+    /// A case that applies to both PostgreSQL and MySQL is checked as standard SQL too.
     pub(crate) fn is_standard(&self) -> bool {
         self.servers == "both"
     }

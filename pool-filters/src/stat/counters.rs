@@ -1,4 +1,4 @@
-//! The figures of runs that have ended.
+//! Counters for runs that have ended.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,11 +10,12 @@ use super::histogram::{Histogram, millis};
 use super::meter::Sum;
 use super::report::{Figures, RunReport};
 
-/// A procedure can raise any code that it likes.
-const MOST_CODES: usize = 16;
+/// The limit on distinct error codes. A stored procedure can raise any code, so without it the map
+/// would be unbounded.
+const MAX_CODES: usize = 16;
 
 /// A run that has ended.
-pub(super) struct Run<'a> {
+pub(super) struct FinishedRun<'a> {
     pub(super) outcome: &'a Outcome<'a>,
     pub(super) executions: u64,
     pub(super) in_transaction: bool,
@@ -23,9 +24,9 @@ pub(super) struct Run<'a> {
     pub(super) report: Option<Arc<RunReport>>,
 }
 
-/// [`Figures`] in the making; see there for the fields.
+/// The counters from which [`Figures`] is built. The fields are documented there.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct RunCounters {
     pub(super) count: u64,
     pub(super) refused: u64,
     in_transaction: u64,
@@ -58,9 +59,9 @@ impl Rows {
     }
 }
 
-impl Tally {
+impl RunCounters {
     #[inline]
-    pub(super) fn record(&mut self, run: &Run<'_>) {
+    pub(super) fn record(&mut self, run: &FinishedRun<'_>) {
         let outcome = run.outcome;
         if let Ending::Refused(_) = outcome.ending {
             self.refused += 1;
@@ -77,12 +78,12 @@ impl Tally {
         self.reading_nanos += outcome.reading_time.as_nanos();
         self.latency.record(outcome.server_time + outcome.reading_time);
         if let Some(report) = &run.report {
-            self.record_trouble(run, report);
+            self.record_slow_or_failed(run, report);
         }
     }
 
     #[cold]
-    fn record_trouble(&mut self, run: &Run<'_>, report: &Arc<RunReport>) {
+    fn record_slow_or_failed(&mut self, run: &FinishedRun<'_>, report: &Arc<RunReport>) {
         if run.slow {
             self.slow += 1;
             self.last_slow = Some(report.clone());
@@ -97,7 +98,7 @@ impl Tally {
     }
 
     fn count_errors(&mut self, code: &str, count: u64) {
-        let has_room = self.errors.len() < MOST_CODES || self.errors.contains_key(code);
+        let has_room = self.errors.len() < MAX_CODES || self.errors.contains_key(code);
         *self.errors.entry(if has_room { code } else { "other" }.to_owned()).or_default() += count;
     }
 
@@ -124,7 +125,7 @@ impl Tally {
     }
 }
 
-impl Sum for Tally {
+impl Sum for RunCounters {
     fn add(&mut self, other: &Self) {
         self.count += other.count;
         self.refused += other.refused;

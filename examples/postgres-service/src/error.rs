@@ -4,18 +4,18 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use pool_postgres::Error;
 
-pub(crate) enum Failure {
+pub(crate) enum AppError {
     Request(StatusCode, &'static str),
     Database(Error),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for AppError {
     fn from(error: Error) -> Self {
         Self::Database(error)
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for AppError {
     fn into_response(self) -> Response {
         let error = match self {
             Self::Request(status, reason) => return (status, reason).into_response(),

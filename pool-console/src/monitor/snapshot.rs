@@ -7,13 +7,13 @@ use pool_core::report::Report;
 use pool_filters::stat::{self, ScopeReport, StatReport};
 use serde_json::Value;
 
-pub(crate) struct Reading {
+pub(crate) struct Snapshot {
     pub(crate) at: Instant,
-    pub(crate) pools: Vec<PoolReading>,
+    pub(crate) pools: Vec<PoolSnapshot>,
     pub(crate) scopes: Vec<ScopeReport>,
 }
 
-pub(crate) struct PoolReading {
+pub(crate) struct PoolSnapshot {
     /// Without its filters' reports, which are in the other fields.
     pub(crate) report: Report,
     pub(crate) stat: Option<StatReport>,
@@ -21,10 +21,10 @@ pub(crate) struct PoolReading {
     pub(crate) filters: serde_json::Map<String, Value>,
 }
 
-impl Reading {
+impl Snapshot {
     pub(super) fn take(pools: &[Pool]) -> Self {
         let at = Instant::now();
-        Self { at, pools: pools.iter().map(PoolReading::take).collect(), scopes: stat::scopes() }
+        Self { at, pools: pools.iter().map(PoolSnapshot::take).collect(), scopes: stat::scopes() }
     }
 
     pub(super) fn is_of(&self, pools: &[Pool]) -> bool {
@@ -32,7 +32,7 @@ impl Reading {
     }
 }
 
-impl PoolReading {
+impl PoolSnapshot {
     fn take(pool: &Pool) -> Self {
         let mut report = pool.report();
         let stat = StatReport::of(&report);

@@ -1,15 +1,15 @@
-//! A refusal, sent as `{"error": "..."}`.
+//! An error response, sent as `{"error": "..."}`.
 
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-pub(crate) type Result<T> = std::result::Result<T, Problem>;
+pub(crate) type Result<T> = std::result::Result<T, ApiError>;
 
-pub(crate) struct Problem(StatusCode, String);
+pub(crate) struct ApiError(StatusCode, String);
 
-impl Problem {
+impl ApiError {
     pub(crate) fn new(status: StatusCode, message: impl ToString) -> Self {
         Self(status, message.to_string())
     }
@@ -27,7 +27,7 @@ impl Problem {
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, Json(json!({ "error": self.1 }))).into_response()
     }

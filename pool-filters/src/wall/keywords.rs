@@ -1,12 +1,13 @@
-//! The keywords that an outline knows at a glance.
+//! The keywords that are recognised once, when a statement is tokenised, and then compared as an
+//! enum.
 
-macro_rules! keys {
+macro_rules! keywords {
     ($($variant:ident $word:literal)*) => {
         /// The keywords that the wall meets often. Others are compared as text.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub(super) enum Key { None, $($variant,)* }
+        pub(super) enum Keyword { None, $($variant,)* }
 
-        impl Key {
+        impl Keyword {
             pub(super) fn of(word: &str) -> Self {
                 let mut buffer = [0; 16];
                 let Some(lower) = buffer.get_mut(..word.len()) else { return Self::None };
@@ -19,7 +20,7 @@ macro_rules! keys {
     };
 }
 
-keys! {
+keywords! {
     And b"and" As b"as" Between b"between" By b"by" Case b"case" Delete b"delete"
     Distinct b"distinct" Do b"do" Else b"else" End b"end" Except b"except" Exists b"exists"
     Fetch b"fetch" For b"for" From b"from" Group b"group" Having b"having" In b"in" Insert b"insert"
