@@ -7,7 +7,6 @@ use pool_core::ErrorKind;
 use pool_core::filter::{Ending, Outcome};
 
 use super::histogram::{Histogram, millis};
-use super::meter::Sum;
 use super::report::{Figures, RunReport};
 
 /// The limit on distinct error codes. A stored procedure can raise any code, so without it the map
@@ -25,7 +24,7 @@ pub(super) struct FinishedRun<'a> {
 }
 
 /// The counters from which [`Figures`] is built. The fields are documented there.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct RunCounters {
     pub(super) count: u64,
     pub(super) refused: u64,
@@ -45,7 +44,7 @@ pub(super) struct RunCounters {
     pub(super) last_slow: Option<Arc<RunReport>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Rows {
     total: u64,
     max: u64,
@@ -60,6 +59,25 @@ impl Rows {
 }
 
 impl RunCounters {
+    pub(super) fn add(&mut self, other: &Self) {
+        self.count += other.count;
+        self.refused += other.refused;
+        self.in_transaction += other.in_transaction;
+        self.dropped += other.dropped;
+        self.timeouts += other.timeouts;
+        self.slow += other.slow;
+        self.rows_read.add(other.rows_read.total, other.rows_read.max);
+        self.rows_changed.add(other.rows_changed.total, other.rows_changed.max);
+        self.cache_hits += other.cache_hits;
+        self.cache_misses += other.cache_misses;
+        self.server_nanos += other.server_nanos;
+        self.reading_nanos += other.reading_nanos;
+        self.latency.add(&other.latency);
+        other.errors.iter().for_each(|(code, &count)| self.count_errors(code, count));
+        keep_later(&mut self.last_error, &other.last_error);
+        keep_later(&mut self.last_slow, &other.last_slow);
+    }
+
     #[inline]
     pub(super) fn record(&mut self, run: &FinishedRun<'_>) {
         let outcome = run.outcome;
@@ -122,27 +140,6 @@ impl RunCounters {
             cache_hits: self.cache_hits,
             cache_misses: self.cache_misses,
         }
-    }
-}
-
-impl Sum for RunCounters {
-    fn add(&mut self, other: &Self) {
-        self.count += other.count;
-        self.refused += other.refused;
-        self.in_transaction += other.in_transaction;
-        self.dropped += other.dropped;
-        self.timeouts += other.timeouts;
-        self.slow += other.slow;
-        self.rows_read.add(other.rows_read.total, other.rows_read.max);
-        self.rows_changed.add(other.rows_changed.total, other.rows_changed.max);
-        self.cache_hits += other.cache_hits;
-        self.cache_misses += other.cache_misses;
-        self.server_nanos += other.server_nanos;
-        self.reading_nanos += other.reading_nanos;
-        self.latency.add(&other.latency);
-        other.errors.iter().for_each(|(code, &count)| self.count_errors(code, count));
-        keep_later(&mut self.last_error, &other.last_error);
-        keep_later(&mut self.last_slow, &other.last_slow);
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::meter::Sum;
 use super::report::{Bucket, Latency};
 
 /// The bounds within one decade, in hundredths. They are round, so that the usual bounds of
@@ -41,16 +40,14 @@ impl Default for Histogram {
     }
 }
 
-impl Sum for Histogram {
-    fn add(&mut self, other: &Self) {
+impl Histogram {
+    pub(super) fn add(&mut self, other: &Self) {
         self.total += other.total;
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
         self.counts.iter_mut().zip(&other.counts).for_each(|(own, other)| *own += other);
     }
-}
 
-impl Histogram {
     #[inline]
     pub(super) fn record(&mut self, time: Duration) {
         let nanos = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);

@@ -28,6 +28,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use pool_core::filter::{
     Borrowed, Connected, Discarded, Ending, Filter, Outcome, PoolInfo, Returned, Statement,
     StatementKind, TransactionEvent,
@@ -37,7 +38,6 @@ use pool_core::{Result, Status};
 use self::connections::Connections;
 use self::counters::{FinishedRun, RunCounters};
 use self::histogram::millis;
-use self::meter::Meter;
 use self::recent::Recent;
 use self::report::now_ms;
 pub use self::report::{
@@ -66,7 +66,7 @@ pub struct Stat {
     settings: StatSettings,
     since_ms: AtomicU64,
     statements: OnceLock<Statements>,
-    connections: Connections,
+    connections: Mutex<Connections>,
     slow: Recent,
     failed: Recent,
 }
@@ -75,7 +75,7 @@ struct Statements {
     table: Arc<Table>,
     /// This pool's totals, if `global_stats` makes it share `table` with other pools. Otherwise
     /// `None`, because the totals are then the sum of the table.
-    own_totals: Option<Meter<RunCounters>>,
+    own_totals: Option<Mutex<RunCounters>>,
 }
 
 /// Marks a run for which the table had no slot.
@@ -93,7 +93,7 @@ impl Stat {
         Ok(Self {
             since_ms: AtomicU64::new(now_ms()),
             statements: OnceLock::new(),
-            connections: Connections::default(),
+            connections: Mutex::default(),
             slow: Recent::new(settings.recent_runs),
             failed: Recent::new(settings.recent_runs),
             settings,
@@ -106,12 +106,14 @@ impl Stat {
             return StatReport::default();
         };
         let contents = table.contents();
+        // Copy the counters, so that borrowers do not wait while the percentiles are computed.
+        let connections = self.connections.lock().clone();
         StatReport {
             since_ms: self.since_ms.load(Relaxed),
             slow_threshold_ms: self.settings.slow_threshold.map(|time| millis(time.as_nanos())),
             global: own_totals.is_some(),
-            pool: self.connections.figures(),
-            totals: own_totals.as_ref().map_or(contents.totals, |own| own.hold().sum()).figures(),
+            pool: connections.figures(),
+            totals: own_totals.as_ref().map_or(contents.totals, |own| own.lock().clone()).figures(),
             statements: contents.statements,
             evicted: contents.evicted,
             evicted_count: contents.evicted_count,
@@ -155,27 +157,27 @@ impl Filter for Stat {
         self.statements.get_or_init(|| match pool.config.global_stats {
             true => Statements {
                 table: Table::global(&self.settings),
-                own_totals: Some(Meter::default()),
+                own_totals: Some(Mutex::default()),
             },
             false => Statements { table: Arc::new(Table::new(&self.settings)), own_totals: None },
         });
     }
 
     fn on_connect(&self, event: &Connected<'_>) {
-        self.connections.connected(event);
+        self.connections.lock().connected(event);
     }
 
     fn on_borrow(&self, event: &Borrowed<'_>) {
-        self.connections.borrowed(event);
+        self.connections.lock().borrowed(event);
         ScopeInner::waited(event.waited);
     }
 
     fn on_return(&self, event: &Returned) {
-        self.connections.returned(event);
+        self.connections.lock().returned(event);
     }
 
     fn on_discard(&self, event: &Discarded) {
-        self.connections.discarded(event);
+        self.connections.lock().discarded(event);
     }
 
     fn before_statement(&self, statement: &mut Statement<'_>) -> Result<()> {
@@ -221,7 +223,7 @@ impl Filter for Stat {
             Some(_) => table.end_without_slot(&run),
         }
         if let Some(totals) = own_totals {
-            totals.record(|totals| totals.record(&run));
+            totals.lock().record(&run);
         }
         if let Some(scope) = scope {
             scope.record(cached.id, statement, outcome);
@@ -229,7 +231,7 @@ impl Filter for Stat {
     }
 
     fn on_transaction(&self, event: &TransactionEvent) {
-        self.connections.transaction(event);
+        self.connections.lock().transaction(event);
     }
 
     fn tick_interval(&self) -> Duration {
@@ -237,7 +239,7 @@ impl Filter for Stat {
     }
 
     fn on_tick(&self, status: &Status) {
-        self.connections.sample(status);
+        self.connections.lock().sample(status);
     }
 
     fn report(&self) -> serde_json::Value {
@@ -246,12 +248,12 @@ impl Filter for Stat {
 
     fn reset_report(&self) {
         self.since_ms.store(now_ms(), Relaxed);
-        self.connections.reset();
+        self.connections.lock().reset();
         self.slow.clear();
         self.failed.clear();
         if let Some(Statements { table, own_totals }) = self.statements.get() {
             table.reset();
-            own_totals.iter().for_each(|totals| totals.hold().reset());
+            own_totals.iter().for_each(|totals| *totals.lock() = RunCounters::default());
         }
     }
 }

@@ -15,7 +15,7 @@ use pool_core::filter::Sql;
 use super::StatSettings;
 use super::counters::{FinishedRun, RunCounters};
 use super::eviction::{Attempt, Eviction};
-use super::meter::{Meter, Sum};
+use super::meter::Meter;
 use super::report::StatementReport;
 use crate::shape_id::ShapeId;
 use crate::text::abridge;
@@ -38,7 +38,7 @@ impl CachedSlot {
 struct Slot {
     /// The shape's id. It changes only while the whole meter is locked and nothing is running.
     shape: AtomicU64,
-    meter: Meter<RunCounters>,
+    meter: Meter,
 }
 
 #[derive(Default)]
@@ -98,12 +98,12 @@ impl Table {
     #[inline]
     pub(super) fn begin(&self, cached: &CachedSlot, sql: &Sql) -> bool {
         let number = cached.slot.load(Relaxed);
-        let entered = self.slot(number).is_some_and(|slot| {
+        let counted = self.slot(number).is_some_and(|slot| {
             let is_ours =
                 || slot.shape.load(Relaxed) == cached.id.0 && cached.slot.load(Relaxed) == number;
-            slot.meter.enter(is_ours, |_| {})
+            slot.meter.begin(is_ours)
         });
-        entered || self.look_up_and_begin(cached, sql)
+        counted || self.look_up_and_begin(cached, sql)
     }
 
     #[inline(never)]
@@ -114,7 +114,7 @@ impl Table {
             return false;
         };
         cached.slot.store(number, Relaxed);
-        self.slot(number).is_some_and(|slot| slot.meter.enter(|| true, |_| {}))
+        self.slot(number).is_some_and(|slot| slot.meter.begin(|| true))
     }
 
     fn admit(&self, index: &mut Index, id: ShapeId, sql: &Sql) -> Option<usize> {
@@ -135,16 +135,16 @@ impl Table {
     fn replace_one(&self, index: &mut Index, id: ShapeId) -> Option<usize> {
         index.eviction.evict(|number, max_calls| {
             let Some(slot) = self.slot(number) else { return Attempt::Running };
-            let mut held = slot.meter.hold();
-            let calls = held.parts().map(|part| part.count + part.refused).sum();
+            let mut locked = slot.meter.lock_all();
+            let calls = locked.parts().map(|part| part.count + part.refused).sum();
             if calls > max_calls {
                 return Attempt::Called(calls);
             }
-            if held.gauge().now > 0 {
+            if locked.running().now > 0 {
                 return Attempt::Running;
             }
-            held.parts().for_each(|part| index.unlisted.add(part));
-            held.reset();
+            locked.parts().for_each(|part| index.unlisted.add(part));
+            locked.reset();
             index.slots.remove(&ShapeId(slot.shape.swap(id.0, Relaxed)));
             index.evicted += 1;
             Attempt::Evicted
@@ -155,7 +155,7 @@ impl Table {
     #[inline]
     pub(super) fn end(&self, cached: &CachedSlot, run: &FinishedRun<'_>) {
         if let Some(slot) = self.slot(cached.slot.load(Relaxed)) {
-            slot.meter.leave(|counters| counters.record(run));
+            slot.meter.end(|counters| counters.record(run));
         }
     }
 
@@ -168,12 +168,11 @@ impl Table {
     pub(super) fn contents(&self) -> Contents {
         let index = self.index.lock();
         let copy = |(slot, sql): (&Slot, &String)| {
-            let held = slot.meter.hold();
-            (ShapeId(slot.shape.load(Relaxed)), sql.clone(), held.gauge(), held.sum())
+            let locked = slot.meter.lock_all();
+            (ShapeId(slot.shape.load(Relaxed)), sql.clone(), locked.running(), locked.sum())
         };
         let shapes: Vec<_> = self.slots_in_use().zip(&index.texts).map(copy).collect();
-        let mut totals = RunCounters::default();
-        totals.add(&index.unlisted);
+        let mut totals = index.unlisted.clone();
         let (evicted, evicted_count) = (index.evicted, index.unlisted.count);
         drop(index);
 
@@ -197,7 +196,7 @@ impl Table {
 
     pub(super) fn reset(&self) {
         let mut index = self.index.lock();
-        self.slots_in_use().for_each(|slot| slot.meter.hold().reset());
+        self.slots_in_use().for_each(|slot| slot.meter.lock_all().reset());
         index.eviction.reset();
         index.evicted = 0;
         index.unlisted = RunCounters::default();
