@@ -122,6 +122,7 @@ impl SorterRegistration {
 }
 
 /// One pool's sorters, in the order in which they are asked.
+#[cfg_attr(pool_loom, derive(Default))]
 pub(crate) struct Sorters(Vec<Arc<dyn Sorter>>);
 
 impl Sorters {

@@ -30,11 +30,17 @@ impl Connection {
     }
 
     /// Begins a transaction, which is rolled back unless it is committed.
+    ///
+    /// # Errors
+    /// If a transaction is open already, or `BEGIN` fails as any statement can.
     pub async fn transaction(&mut self) -> Result<Transaction<'_>> {
         self.start_transaction(TxOpts::default()).await
     }
 
     /// Begins a transaction with an isolation level or other options.
+    ///
+    /// # Errors
+    /// If a transaction is open already, or `BEGIN` fails as any statement can.
     pub async fn start_transaction(&mut self, options: TxOpts) -> Result<Transaction<'_>> {
         Transaction::begin(&self.lease, &mut self.last, &options).await
     }
@@ -43,6 +49,9 @@ impl Connection {
     /// filters, sorters and limits, and the session is reset after this borrow. It caches no
     /// statement: each `exec` of a text prepares one that stays until that reset, so in a loop
     /// use `prep`. After `change_user` with other options the connection is closed at its return.
+    ///
+    /// # Errors
+    /// If the connection has been lost or taken back.
     pub async fn raw(&mut self) -> Result<RawConn<'_>> {
         MySession::perform_for(&self.lease, Request::Raw).await?;
         let raw_use = self.lease.raw().await?;
@@ -65,7 +74,7 @@ impl Queryable for Connection {}
 
 /// Derefs to mysql_async's [`Conn`]. See [`Connection::raw`].
 pub struct RawConn<'a> {
-    /// First, so that the wire is free when the end of its use starts recovery.
+    /// Declared first, so that the wire is unlocked before dropping the next field starts recovery.
     conn: MappedMutexGuard<'a, Conn>,
     _use: RawUse<'a>,
 }

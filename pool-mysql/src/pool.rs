@@ -9,8 +9,9 @@ use crate::{Connection, Queryable, Statement, StatementLike, Summary};
 pool_core::driver_facade! {
     /// A pool of MySQL or MariaDB connections.
     ///
-    /// Its query methods borrow a connection for one call. They refuse what could only mislead
-    /// there: a transaction left open, or a statement whose whole effect is session state.
+    /// Its query methods borrow a connection for one call. They fail as [`get`](Self::get) and
+    /// [`Queryable`](crate::prelude::Queryable) do. They also refuse to leave a transaction open, or to run a
+    /// statement whose whole effect is session state, since the next call may get another connection.
     pub struct Pool(MySql) -> Connection;
 }
 

@@ -23,6 +23,13 @@ pub(crate) mod sealed {
 ///
 /// Any of their futures may be dropped at any time: the pool stops the statement, and the
 /// connection stays usable.
+///
+/// # Errors
+/// Every method can fail with `Database` for the server's error, `Refused` if a filter or the pool
+/// turns the statement down, `QueryTimeout`, `ReadTimeout` or `ResultTooLarge` for a limit,
+/// `Cancelled`, `ConnectionLost`, or `TransactionAborted`. `Mismatch` means that the parameters or
+/// the rows do not fit. Before you send a failed write again, check
+/// [`may_have_committed`](pool_core::Error::may_have_committed).
 pub trait Queryable: sealed::Sealed {
     /// A view of this connection or transaction whose calls have these statement limits.
     fn with_limits(&mut self, limits: Limits) -> Limited<'_> {

@@ -33,9 +33,9 @@ pub struct Summary {
 /// The result sets of a statement, to be read within `read_timeout`.
 ///
 /// It keeps its connection borrowed and busy until all are read. Dropped before that, it stops the
-/// statement on the server, and the transaction around it can then only be rolled back.
+/// statement on the server. In a transaction that goes on, the rest is read and discarded instead.
 pub struct QueryResult {
-    /// In this order, so that recovery finds the exchange put aside.
+    /// Dropped in this order, so that the exchange is handed to the session before recovery starts.
     active: Option<(Exchange, Run)>,
     arrived: smallvec::IntoIter<[Row; 1]>,
     peeked: Option<Peeked>,
@@ -130,6 +130,9 @@ impl QueryResult {
     }
 
     /// The next row of the current set. After `None` the following set, if any, is current.
+    ///
+    /// # Errors
+    /// The server's error, or one for a limit, a cancel or a lost connection.
     #[inline]
     pub async fn next(&mut self) -> Result<Option<Row>> {
         let has_row = poll_fn(|cx| self.poll_step(cx)).await?;
@@ -162,6 +165,9 @@ impl QueryResult {
     }
 
     /// Folds the current set. The closure's time counts toward `read_timeout`.
+    ///
+    /// # Errors
+    /// As for [`next`](Self::next), and `Mismatch` for a row that does not convert.
     pub async fn reduce<T: FromRow, U>(
         &mut self,
         init: U,
@@ -171,27 +177,42 @@ impl QueryResult {
     }
 
     /// Maps and collects the current set, within `max_result_size`.
+    ///
+    /// # Errors
+    /// As for [`next`](Self::next), and `ResultTooLarge`.
     pub async fn map<U>(&mut self, map: impl FnMut(Row) -> U) -> Result<Vec<U>> {
         self.map_set(map).await
     }
 
     /// Calls `each` for every row of the current set.
+    ///
+    /// # Errors
+    /// As for [`next`](Self::next).
     pub async fn for_each(&mut self, mut each: impl FnMut(Row)) -> Result<()> {
         self.reduce((), |(), row| each(row)).await
     }
 
     /// Collects the current set, within `max_result_size`.
+    ///
+    /// # Errors
+    /// As for [`next`](Self::next), and `ResultTooLarge` or `Mismatch`.
     pub async fn collect<T: FromRow>(&mut self) -> Result<Vec<T>> {
         self.map_set(|item| item).await
     }
 
     /// Collects the current set, and discards the rest.
+    ///
+    /// # Errors
+    /// As for [`next`](Self::next), and `ResultTooLarge` or `Mismatch`.
     pub async fn collect_and_drop<T: FromRow>(mut self) -> Result<Vec<T>> {
         let items = self.collect().await?;
         self.drop_result().await.map(|()| items)
     }
 
     /// Reads and discards whatever is left.
+    ///
+    /// # Errors
+    /// As for [`next`](Self::next).
     pub async fn drop_result(mut self) -> Result<()> {
         self.discard_rest().await
     }
@@ -283,7 +304,7 @@ impl fmt::Debug for QueryResult {
 /// The rows of a statement's first result set, to be read within `read_timeout`.
 ///
 /// It keeps its connection borrowed and busy until it ends. Dropped before its end, it stops the
-/// statement on the server, and the transaction around it can then only be rolled back.
+/// statement on the server. In a transaction that goes on, the rest is read and discarded instead.
 #[must_use = "dropping a stream stops its statement"]
 pub struct RowStream<T> {
     result: QueryResult,

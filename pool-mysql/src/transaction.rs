@@ -45,25 +45,38 @@ impl<'a> Transaction<'a> {
         Ok(Self { inner: driver::Transaction::begin(lease, &sql, None).await?, last })
     }
 
-    /// Commits. It is an error if the server has rolled back, as after a deadlock, or if one of the
-    /// statements timed out or was dropped midway. If
-    /// [`may_have_committed`](pool_core::Error::may_have_committed), the answer was lost.
+    /// Commits.
+    ///
+    /// # Errors
+    /// `TransactionAborted` if the server has rolled back, as after a deadlock, or if one of the
+    /// statements timed out or was dropped midway. Otherwise the error of the `COMMIT`. If
+    /// [`may_have_committed`](pool_core::Error::may_have_committed) is true, its outcome is
+    /// unknown.
     pub async fn commit(self) -> Result<()> {
         self.inner.commit().await
     }
 
-    /// Rolls back, and waits for that. It is an error if one of the statements has committed, or
-    /// may have: DDL commits even when it fails.
+    /// Rolls back, and waits for that.
+    ///
+    /// # Errors
+    /// If the connection is lost, or one of the statements has committed or may have: DDL commits
+    /// even when it fails.
     pub async fn rollback(self) -> Result<()> {
         self.inner.rollback().await
     }
 
     /// Begins a nested transaction, as a savepoint.
+    ///
+    /// # Errors
+    /// If the transaction has ended or been aborted, or `SAVEPOINT` fails as any statement can.
     pub async fn transaction(&mut self) -> Result<Transaction<'_>> {
         Ok(Transaction { inner: self.inner.savepoint(None).await?, last: self.last })
     }
 
     /// Begins a nested transaction, as a savepoint of this name.
+    ///
+    /// # Errors
+    /// If the transaction has ended or been aborted, or `SAVEPOINT` fails as any statement can.
     pub async fn savepoint(&mut self, name: impl Into<String>) -> Result<Transaction<'_>> {
         let name = name.into();
         Ok(Transaction { inner: self.inner.savepoint(Some(&name)).await?, last: self.last })

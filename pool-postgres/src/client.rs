@@ -30,6 +30,13 @@ fn split<'a>(params: &[Typed<'a>]) -> (Vec<&'a (dyn ToSql + Sync)>, Vec<Type>) {
 ///
 /// They take `&self`, so statements that are awaited together are pipelined. Any of their futures
 /// may be dropped at any time: the pool stops the statement, and the connection stays usable.
+///
+/// # Errors
+/// Every method can fail with `Database` for the server's error, `Refused` if a filter or the pool
+/// turns the statement down, `QueryTimeout`, `ReadTimeout` or `ResultTooLarge` for a limit,
+/// `Cancelled`, `ConnectionLost`, or `TransactionAborted`. `Mismatch` means that the parameters or
+/// the rows do not fit. Before you send a failed write again, check
+/// [`may_have_committed`](pool_core::Error::may_have_committed).
 pub trait GenericClient: sealed::Sealed {
     /// A view of this client whose calls have these statement limits.
     fn with_limits(&self, limits: Limits) -> Limited<'_> {

@@ -29,6 +29,9 @@ impl Connection {
     }
 
     /// Begins a transaction, which is rolled back unless it is committed.
+    ///
+    /// # Errors
+    /// If a transaction is open already, or `BEGIN` fails as any statement can.
     pub async fn transaction(&mut self) -> Result<Transaction<'_>> {
         self.build_transaction().start().await
     }
@@ -40,6 +43,9 @@ impl Connection {
 
     /// tokio-postgres's own client, for libraries that need it. What runs on it bypasses the
     /// filters, sorters and limits, and the session is reset after this borrow.
+    ///
+    /// # Errors
+    /// If the connection has been lost or taken back, or a proxy shares its session with others.
     pub async fn raw(&mut self) -> Result<RawClient<'_>> {
         let raw_use = self.lease.raw().await?;
         let session = raw_use.session::<PgSession>();
@@ -59,7 +65,7 @@ impl GenericClient for Connection {}
 
 /// Derefs to tokio-postgres's [`Client`]. See [`Connection::raw`].
 pub struct RawClient<'a> {
-    /// First, so that the client is free when the end of its use starts recovery.
+    /// Declared first, so that the client is unlocked before dropping the next field starts recovery.
     client: RwLockMappedWriteGuard<'a, Client>,
     _use: RawUse<'a>,
 }

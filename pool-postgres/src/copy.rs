@@ -36,7 +36,7 @@ impl Scope<'_> {
     ) -> Result<(T, Run)> {
         let wire = &self.session().wire;
         let (mut run, mut place) = self.start(text.sql, StatementKind::Copy, None).await?;
-        // Behind PgBouncer a cached one may be another session's, and a COPY is bound by its name.
+        // The cache is bypassed: behind PgBouncer a cached statement may be another session's, and COPY uses its name.
         let statement = match self.session().is_shared() {
             true => self.prepare_anew(&mut run, text.types).await?,
             false => self.statement(&mut run, text.types).await?.0,
@@ -196,6 +196,9 @@ pub struct CopyInSink<T>(Upload<tokio_postgres::CopyInSink<T>>);
 
 impl<T: Buf + Send + 'static> CopyInSink<T> {
     /// Completes the COPY, and gives the number of rows stored.
+    ///
+    /// # Errors
+    /// The server's error if it rejects the data, or one for a limit or a lost connection.
     pub async fn finish(&mut self) -> Result<u64> {
         poll_fn(|cx| self.poll_finish(cx)).await
     }
@@ -249,13 +252,16 @@ pub struct BinaryCopyInWriter {
 
 impl BinaryCopyInWriter {
     /// Writes one row. An error, or dropping this future midway, aborts the whole COPY.
+    ///
+    /// # Errors
+    /// `Mismatch` if the values do not fit the columns, or any error of [`finish`](Self::finish).
     pub async fn write(&mut self, values: &[&(dyn ToSql + Sync)]) -> Result<()> {
         if values.len() != self.columns && self.upload.sink.is_some() {
             let message =
                 format!("the row has {} values for {} columns", values.len(), self.columns);
             self.upload.end(Err(Error::new(ErrorKind::Mismatch, message)));
         }
-        // Out of `upload` meanwhile: the driver loses its buffered rows if it is dropped midway.
+        // The writer is taken out of `upload` for the write. If this future is dropped, the driver loses its buffered rows, so the COPY must not go on.
         if let (Some(mut writer), Some(run)) = (self.upload.sink.take(), &mut self.upload.run) {
             let result = run.wait(writer.as_mut().write(values)).await;
             self.upload.sink = Some(writer);
@@ -267,6 +273,9 @@ impl BinaryCopyInWriter {
     }
 
     /// Completes the COPY, and gives the number of rows stored.
+    ///
+    /// # Errors
+    /// The server's error if it rejects the data, or one for a limit or a lost connection.
     pub async fn finish(mut self) -> Result<u64> {
         if let (Some(writer), Some(run)) = (&mut self.upload.sink, &mut self.upload.run) {
             let result = run.wait(writer.as_mut().finish()).await?;

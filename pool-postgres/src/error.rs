@@ -22,7 +22,7 @@ impl ErrorExt for Error {
     }
 }
 
-/// How the messages begin of the errors that leave the connection untouched. The driver keeps its
+/// The first words of those errors that leave the connection usable. The driver keeps its
 /// error kinds private, and an I/O source does not tell them apart.
 const OUR_SIDE: [&str; 4] = [
     "error serializing parameter",

@@ -266,7 +266,7 @@ pub(crate) async fn collect<T>(
 ) -> Result<Vec<T>> {
     let mut items = Vec::new();
     while let Some(row) = reader.part().await? {
-        // It grows by doubling, and has its old room beside the new for a moment.
+        // A vector doubles when it grows, and holds the old and the new memory for a moment.
         let growth = if items.len() == items.capacity() { 2 * items.len() } else { 0 };
         reader.hold(growth * size_of::<T>() + footprint(row.raw_size_bytes(), row.len()))?;
         match map(row) {

@@ -59,7 +59,7 @@ impl Reply for tokio_postgres::SimpleQueryStream {
 /// The fields are dropped in order, so recovery finds the driver's stream gone.
 pub(crate) struct Reader<R> {
     reply: Option<Pin<Box<R>>>,
-    /// The wait for the server's last word, after the reply has ended or failed.
+    /// The wait for the server's final message, after the reply has ended or failed.
     settling: Option<BoxFuture<'static, Result<()>>>,
     run: Option<Run>,
     affected: u64,
@@ -178,7 +178,7 @@ impl Wire {
         match (failure, self.server.take_copy_error()) {
             (Some(error), _) if error.as_db_error().is_some() => Err(self.convert(error)),
             (Some(error), report) => match (self.convert(error), report) {
-                // The server's report is then only of our breaking off.
+                // If we aborted the COPY, the server's error only repeats that.
                 (ours, _) if ours.kind() == ErrorKind::Mismatch => Err(ours),
                 (_, Some(report)) => Err(Error::database(report)),
                 (lost, None) => Err(lost),

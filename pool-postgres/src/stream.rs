@@ -40,7 +40,7 @@ macro_rules! public_stream {
         $(#[$doc])*
         ///
         /// It keeps its connection borrowed until it ends. Dropped before its end, it stops the
-        /// statement on the server, and the transaction around it can then only be rolled back.
+        /// statement on the server. In a transaction that goes on, the rest is read and discarded instead.
         #[must_use = "dropping a stream stops its statement"]
         pub struct $name(pub(crate) $inner);
 

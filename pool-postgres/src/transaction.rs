@@ -15,24 +15,37 @@ use crate::exchange::Scope;
 pub struct Transaction<'a>(driver::Transaction<'a>);
 
 impl Transaction<'_> {
-    /// Commits. It is an error if the server rolled back instead, or if one of the statements timed
-    /// out or was dropped midway. If [`may_have_committed`](Error::may_have_committed), the answer
-    /// was lost.
+    /// Commits.
+    ///
+    /// # Errors
+    /// `TransactionAborted` if the server has rolled back, or if one of the statements timed out or
+    /// was dropped midway. Otherwise the error of the `COMMIT`. If
+    /// [`may_have_committed`](pool_core::Error::may_have_committed) is true, its outcome is
+    /// unknown.
     pub async fn commit(self) -> Result<()> {
         self.0.commit().await
     }
 
-    /// Rolls back, and waits for that. It is an error if one of the statements has committed.
+    /// Rolls back, and waits for that.
+    ///
+    /// # Errors
+    /// If the connection is lost, or one of the statements has committed.
     pub async fn rollback(self) -> Result<()> {
         self.0.rollback().await
     }
 
     /// Begins a nested transaction, as a savepoint.
+    ///
+    /// # Errors
+    /// If the transaction has ended or been aborted, or `SAVEPOINT` fails as any statement can.
     pub async fn transaction(&mut self) -> Result<Transaction<'_>> {
         self.0.savepoint(None).await.map(Transaction)
     }
 
     /// Begins a nested transaction, as a savepoint of this name.
+    ///
+    /// # Errors
+    /// If the transaction has ended or been aborted, or `SAVEPOINT` fails as any statement can.
     pub async fn savepoint(&mut self, name: impl Into<String>) -> Result<Transaction<'_>> {
         let name = name.into();
         self.0.savepoint(Some(&name)).await.map(Transaction)
@@ -79,6 +92,9 @@ impl<'a> TransactionBuilder<'a> {
     }
 
     /// Begins the transaction.
+    ///
+    /// # Errors
+    /// If a transaction is open already, or `BEGIN` fails as any statement can.
     pub async fn start(self) -> Result<Transaction<'a>> {
         let isolation = match self.isolation_level {
             None => "",

@@ -1,5 +1,8 @@
 //! Reads settings whose scalars may come in the wrong type: the environment gives every number as
 //! text, and YAML gives a numeric password as a number.
+//!
+//! The `config` crate converts scalars too, but it rounds `1.5` to a whole number, turns the password
+//! `1.10` into `1.1`, and quotes values in its errors.
 
 use std::fmt;
 

@@ -21,7 +21,7 @@ use crate::session::credentials::Credentials;
 use crate::session::{ConnectError, Connector, Endpoint, Session, SessionState};
 use crate::sorter::Sorters;
 use crate::sql::{Dialect, Syntax};
-use crate::target::{DbType, Target};
+use crate::target::{DbType, Host, Target};
 use crate::{Config, ConnectionId, Error, ErrorKind, PoolId, Result};
 
 /// A driver that does nothing. No runtime runs, so the pool's background tasks are dropped at once.
@@ -41,11 +41,7 @@ impl Session for Idle {
     }
 
     fn state(&self) -> SessionState {
-        SessionState {
-            in_transaction: false,
-            rolled_back: false,
-            syntax: Syntax::new(Dialect::Postgres),
-        }
+        SessionState::new(Syntax::new(Dialect::Standard), false)
     }
 
     async fn query(&self, _: &str) -> Result<Option<String>> {
@@ -92,10 +88,11 @@ fn model(size: usize, scenario: fn(&Pool)) {
 
 fn full_pool(size: usize) -> Pool {
     let config = Config::new("").max_active(size).test_while_idle(false);
-    let target = Target::default();
+    let (dialect, host) = (Dialect::Standard, Host::Other(String::new()));
+    let db_type = const { DbType::new("idle", Dialect::Standard, &["idle"]) };
+    let target = Target::new(db_type, host);
     let credentials = Credentials::new(&config, &target, Arc::default());
-    let (id, name, db_type, dialect) =
-        (PoolId::next(), String::new(), DbType::Postgres, Dialect::Postgres);
+    let (id, name) = (PoolId::next(), String::new());
     let info = PoolInfo { id, name, db_type, dialect, target, config };
     let context =
         Arc::new(PoolContext::new(info, Clock::new(false), Chain::default(), Sorters::default()));

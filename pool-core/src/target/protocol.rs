@@ -59,6 +59,7 @@ impl Protocol {
     }
 
     /// The linked driver whose scheme `url` has.
+    #[cfg(feature = "druid")]
     pub(crate) fn for_url(url: &str) -> Option<&'static Self> {
         Self::for_db_type(DbType::from_url(url)?)
     }

@@ -49,7 +49,7 @@ pub(crate) struct Circumstances {
     pub(crate) effects: Effects,
     /// No later statement of the same borrow can read what this one leaves.
     pub(crate) is_one_call: bool,
-    /// The catalog has had its say on `effects`.
+    /// `effects` includes what the catalog says.
     pub(crate) is_certain: bool,
     pub(crate) schema_version: u64,
 }
@@ -71,7 +71,7 @@ impl Circumstances {
 pub(crate) enum Event {
     /// A result set begins. One without columns is a write's.
     Set(Arc<[Column]>, Summary),
-    /// At least one. Those that need no waiting come together, which spares each its own way here.
+    /// One or more rows. Rows that have already arrived are sent together, which is faster than one event each.
     Rows(Rows),
     Prepared(Arc<Prepared>),
     /// Part of a batch has run.
@@ -79,7 +79,7 @@ pub(crate) enum Event {
     /// The statement fails, and the catalog did not know that its changes may stay.
     NotAtomic,
     Definitions(Vec<Vec<Definition>>),
-    /// The server has said all it will: the last result's summary, and the rows changed by all.
+    /// The reply is complete: the last result's summary, and the rows changed by all.
     Done(Result<(Summary, u64)>),
 }
 

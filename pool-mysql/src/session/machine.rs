@@ -66,7 +66,7 @@ impl Machine {
             && !matches!(request, Request::Prepare(_))
             && let Some(sql) = &sql
         {
-            // Now, since the next statement must know even while this one is being stopped.
+            // This is noted now, since the next statement must know it even while this one is being stopped.
             note_settings(&mut wire, sql);
         }
         let prepared = sql.as_ref().filter(|_| is_binary);

@@ -100,7 +100,7 @@ impl Connector for MyConnector {
 
 /// The wire, and the exchange that still has it although its caller has gone.
 struct Link {
-    /// Nobody ever waits for it: whoever finds it taken is refused.
+    /// Nobody waits for this lock: a caller that finds it taken gets an error.
     wire: Arc<Mutex<Wire>>,
     flags: Arc<Flags>,
     unfinished: parking_lot::Mutex<Option<Events>>,

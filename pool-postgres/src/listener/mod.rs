@@ -69,6 +69,10 @@ pub struct Listener {
 impl Pool {
     /// Opens a connection for `LISTEN` with this pool's URL, credentials and `init_sql`. It does not
     /// count against `max_active`, and ends when the pool is closed.
+    ///
+    /// # Errors
+    /// If no connection can be opened, the pool is closed, or a proxy shares its sessions with
+    /// others.
     pub async fn listener(&self) -> Result<Listener> {
         let pool = self.driver_pool().clone();
         let inbox = Arc::new(Inbox::default());
@@ -79,17 +83,26 @@ impl Pool {
 
 impl Listener {
     /// Listens on the channel of exactly this name, as `pg_notify` spells it. After `Ok` its
-    /// notifications arrive; during an outage this fails.
+    /// notifications arrive.
+    ///
+    /// # Errors
+    /// If the name is not a possible channel name, the connection is down, or the pool is closed.
     pub async fn listen(&self, channel: &str) -> Result<()> {
         self.request(Change::Listen, channel).await
     }
 
     /// Stops listening on a channel. Notifications that have arrived are still received.
+    ///
+    /// # Errors
+    /// As for [`listen`](Self::listen).
     pub async fn unlisten(&self, channel: &str) -> Result<()> {
         self.request(Change::Unlisten, channel).await
     }
 
-    /// Waits for the next event. Cancel-safe. It fails only once the pool is closed.
+    /// Waits for the next event. Cancel-safe.
+    ///
+    /// # Errors
+    /// Only once the pool is closed.
     pub async fn recv(&mut self) -> Result<ListenerEvent> {
         tokio::select! {
             biased;

@@ -106,7 +106,7 @@ impl ListenerTask {
             while let Some(error) = self.watch(&session, &mut subscriptions).await {
                 self.inbox.put(ListenerEvent::Lost(error.clone()));
                 session.abort();
-                // A backend that lives on unread would hold up the server's queue of notifications.
+                // A backend that nobody reads from would block the server's queue of notifications.
                 let old = session.clone();
                 tokio::spawn(timeout(limit, async move { old.terminate(true).await }));
                 let Some(new) = self.reconnect(&mut subscriptions, error).await else { return };
@@ -184,7 +184,7 @@ impl ListenerTask {
                 Err(ConnectError::Unavailable(error)) => error,
                 Err(ConnectError::Rejected(error)) => {
                     pause = Backoff::AFTER_REJECTION;
-                    // It will hardly pass by itself, so the user must hear of it.
+                    // A rejected login is unlikely to mend by itself, so the user is told.
                     self.inbox.put(ListenerEvent::Lost(error.clone()));
                     error
                 }

@@ -60,6 +60,9 @@ impl Pipelined {
     }
 
     /// Runs a read and collects its rows.
+    ///
+    /// # Errors
+    /// Those of [`Pool::query`](crate::Pool::query), and the server's if the statement writes.
     #[track_caller]
     pub fn query<T: ToStatement + ?Sized>(
         &self,
@@ -71,6 +74,9 @@ impl Pipelined {
     }
 
     /// Runs a read that gives exactly one row.
+    ///
+    /// # Errors
+    /// As for [`query`](Self::query), and `Mismatch` for another number of rows.
     #[track_caller]
     pub fn query_one<T: ToStatement + ?Sized>(
         &self,
@@ -84,6 +90,9 @@ impl Pipelined {
     }
 
     /// Runs a read that gives at most one row.
+    ///
+    /// # Errors
+    /// As for [`query`](Self::query), and `Mismatch` for several rows.
     #[track_caller]
     pub fn query_opt<T: ToStatement + ?Sized>(
         &self,

@@ -37,7 +37,7 @@ pub(super) fn parse(body: &[u8]) -> ServerError {
 impl Failures {
     pub(super) fn note(&self, error: ServerError) {
         if error.sqlstate.as_deref() == Some("57014") && error.message == CANCELLED {
-            // With none unspent, it was somebody else's.
+            // If no cancel of ours is outstanding, another program sent this one.
             let _ = self.unspent_cancels.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1));
         }
         let mut unclaimed = self.unclaimed.lock();

@@ -1,6 +1,6 @@
 //! Finds out whether a proxy gives each client a backend of its own.
 //!
-//! No proxy announces its mode, so two clients take turns to ask which backend serves them. In
+//! No proxy announces its mode, so two clients alternately ask which backend serves them. In
 //! transaction mode, a proxy that reuses the last backend gives both the same one, and a proxy that
 //! rotates them, or serves other clients meanwhile, gives one client several.
 
@@ -34,7 +34,7 @@ pub(super) enum Mode {
 #[derive(Default)]
 pub(super) struct Proxy {
     has_kept_backends: AtomicBool,
-    /// Outranks the other, and is never taken back.
+    /// Overrides an earlier finding of session mode, and is never changed back.
     has_shared_backends: AtomicBool,
     probing: tokio::sync::Mutex<()>,
 }

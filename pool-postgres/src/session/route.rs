@@ -23,7 +23,7 @@ pub(super) struct Route {
     pub(super) endpoint: Endpoint,
     pub(super) settings: Arc<Settings>,
     pub(super) tls: Arc<Tls>,
-    /// Once a socket is open, what it got: a session's side connections get the same, unasked.
+    /// The encryption that the open socket got. The session's side connections use the same without negotiating.
     pub(super) encryption: Encryption,
     pub(super) mode: Mode,
 }

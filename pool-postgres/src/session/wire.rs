@@ -34,10 +34,10 @@ pub(crate) struct Wire {
     abort: AbortHandle,
 }
 
-/// What the driver tells only its task.
+/// What tokio-postgres reports only to the task that polls its connection.
 #[derive(Default)]
 struct TaskEvents {
-    /// Why the connection has closed. Queries just hear "closed".
+    /// Why the connection has closed. The driver tells a query only that it is closed.
     ended: OnceLock<Error>,
     task_ended: Notify,
     on_notification: OnceLock<Box<dyn Fn(Notification) + Send + Sync>>,
@@ -272,7 +272,7 @@ impl Wire {
                     }));
                 }
                 Ok(_) => return Err(lost("the server's replies are out of step")),
-                // The cancel that was meant for the statement before.
+                // A cancel that was meant for the previous statement has hit this one.
                 Err(error) if error.sqlstate() == Some("57014") => {}
                 Err(error) => return Err(error),
             }

@@ -10,6 +10,7 @@ use pool_testkit::{Flavor, on_postgres};
 use crate::{ids, setup};
 
 on_postgres!(
+    a_failed_concurrent_index_says_that_it_has_left_something,
     each_collecting_method_gives_its_rows,
     a_server_error_keeps_its_details_and_the_connection,
     misfits_are_errors_that_keep_the_connection,
@@ -286,4 +287,16 @@ async fn a_timeout_spares_the_statement_behind_it(flavor: Flavor) {
     let (slow, quick) = tokio::join!(biased; hasty.execute(&sleep, &[]), conn.query_one_scalar::<i32, _>(&answer, &[]));
     assert_eq!((slow.unwrap_err().kind(), quick.unwrap()), (ErrorKind::QueryTimeout, 42));
     assert_eq!(conn.query_one_scalar::<i32, _>(&answer, &[]).await.unwrap(), 42);
+}
+
+async fn a_failed_concurrent_index_says_that_it_has_left_something(flavor: Flavor) {
+    let (_db, pool) = setup(flavor).await;
+    pool.batch_execute("CREATE TABLE twice AS VALUES (1), (1)").await.unwrap();
+    for (how, leaves_index) in [("", false), ("CONCURRENTLY", true)] {
+        let create = format!("CREATE UNIQUE INDEX {how} once ON twice (column1)");
+        let error = pool.batch_execute(&create).await.unwrap_err();
+        assert_eq!((error.sqlstate(), error.may_have_committed()), (Some("23505"), leaves_index));
+        let exists = pool.query_one_scalar("SELECT to_regclass('once') IS NOT NULL", &[]).await;
+        assert_eq!(exists.ok(), Some(leaves_index));
+    }
 }

@@ -51,7 +51,10 @@ impl Run {
                         || self.in_transaction()
                         || self.assessment.is_not_atomic
                 }
-                Dialect::Postgres => effects.may_commit && (in_steps || is_procedure),
+                Dialect::Postgres => {
+                    effects.may_commit && (in_steps || is_procedure)
+                        || self.assessment.is_not_atomic && !self.in_transaction()
+                }
             }
     }
 

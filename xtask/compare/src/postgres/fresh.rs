@@ -71,9 +71,19 @@ impl Fresh {
         let table = call.sql.split(' ').nth(1).unwrap_or_default();
         let no_rows = format!("INSERT INTO {table} SELECT WHERE false");
         self.client.batch_execute(&format!("EXPLAIN {no_rows}; {no_rows}")).await?;
-        let mut sink = pin!(self.client.copy_in(&context.names.fill(&call.sql)).await?);
-        sink.send(values::copy_data(call, context)).await?;
-        sink.finish().await
+        let copy = async {
+            let mut sink = pin!(self.client.copy_in(&context.names.fill(&call.sql)).await?);
+            sink.send(values::copy_data(call, context)).await?;
+            sink.finish().await
+        };
+        let in_transaction = self.client.batch_execute("SAVEPOINT own; RELEASE own").await.is_ok();
+        if in_transaction {
+            return copy.await;
+        }
+        // The driver misses the error of a COPY's implicit commit, as from a deferred constraint.
+        self.client.batch_execute("BEGIN").await?;
+        let count = copy.await;
+        self.client.batch_execute("COMMIT").await.and(count)
     }
 
     async fn commit(&self) -> Result<Outcome, Error> {
