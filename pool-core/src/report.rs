@@ -252,7 +252,7 @@ pub struct Diagnosis {
 impl fmt::Display for Diagnosis {
     /// One line. Holders that are alike are given once, with their number.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MOST_GROUPS: usize = 8;
+        const MAX_GROUPS: usize = 8;
         let Status { active, idle, waiting, opening, maintaining, max_active, .. } = self.status;
         write!(
             f,
@@ -268,7 +268,7 @@ impl fmt::Display for Diagnosis {
             };
             match groups.iter().position(|(first, _)| alike(first)) {
                 Some(group) => groups[group].1 += 1,
-                None if groups.len() < MOST_GROUPS => groups.push((holder, 1)),
+                None if groups.len() < MAX_GROUPS => groups.push((holder, 1)),
                 None => others += 1,
             }
         }

@@ -28,10 +28,10 @@ const CLAIMED_FOR: Duration = Duration::from_secs(1);
 /// A refresh that took this long is skipped from then on while the server's fingerprint is the same.
 const SLOW_REFRESH: Duration = Duration::from_millis(50);
 /// With more names than this, the pool forgets all that it can.
-const MOST_NAMES: usize = 50_000;
+const MAX_NAMES: usize = 50_000;
 /// The same after the pool's own DDL, or a program that creates table after table would have all
 /// of them looked up again for each.
-const MOST_NAMES_AFTER_DDL: usize = 256;
+const MAX_NAMES_AFTER_DDL: usize = 256;
 
 /// Unique across catalogs, since each text remembers just one assessment.
 fn next_version() -> u64 {
@@ -266,7 +266,7 @@ impl Catalog {
         };
         // It may have changed an object that no entry shows, such as one that a literal names.
         let follows_own_ddl = stamp.1 != known.refreshed.1;
-        let most = if follows_own_ddl { MOST_NAMES_AFTER_DDL } else { MOST_NAMES };
+        let most = if follows_own_ddl { MAX_NAMES_AFTER_DDL } else { MAX_NAMES };
         let is_too_large = fresh.len() > most;
         if is_too_large {
             // The open sessions have compiled these, so a later change to one must still be seen.

@@ -7,13 +7,13 @@ use humantime::format_duration;
 use crate::{Config, Error, Result};
 
 /// Far above what any server accepts; it keeps a typo from allocating gigabytes of slots.
-const MOST_CONNECTIONS: usize = 65_535;
+const MAX_CONNECTIONS: usize = 65_535;
 
 /// Checks a pool's size, at start-up and when it is changed.
 pub(crate) fn check_max_active(max_active: usize, min_idle: usize) -> Result<()> {
-    if !(1..=MOST_CONNECTIONS).contains(&max_active) {
+    if !(1..=MAX_CONNECTIONS).contains(&max_active) {
         return Err(Error::config(format!(
-            "max_active = {max_active} is impossible: it must be from 1 to {MOST_CONNECTIONS}"
+            "max_active = {max_active} is impossible: it must be from 1 to {MAX_CONNECTIONS}"
         )));
     }
     not_above_max_active("min_idle", min_idle, max_active)

@@ -7,7 +7,7 @@ use crate::sql::Dialect;
 use crate::text_cache::Sql;
 
 /// With more texts than this that could not be looked up, the session just counts as dirty.
-const MOST_UNCERTAIN: usize = 256;
+const MAX_UNCERTAIN: usize = 256;
 
 /// Why a session is reset.
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl Leftovers {
             && effects.is_opaque
             && (effects.may_commit || sql.syntax().dialect == Dialect::Postgres);
         let is_listed = || self.uncertain.iter().any(|listed| Arc::ptr_eq(listed, sql));
-        let is_full = self.uncertain.len() == MOST_UNCERTAIN;
+        let is_full = self.uncertain.len() == MAX_UNCERTAIN;
         if !assessment.is_certain && !is_full && !is_listed() {
             self.uncertain.push(sql.clone());
         }

@@ -10,9 +10,9 @@ use java_properties::{LineContent, PropertiesIter};
 use super::keys::ROOT;
 use super::yaml;
 
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 /// The limit on what a file's aliases, or its placeholders, expand to.
-pub(super) const MOST_EXPANDED_BYTES: usize = 32 << 20;
+pub(super) const MAX_EXPANDED_BYTES: usize = 32 << 20;
 const DEEPEST_PLACEHOLDER: usize = 16;
 
 /// One document's keys, dotted and as written, with their values.
@@ -53,9 +53,9 @@ impl<'a> File<'a> {
         };
         let mut bytes = Vec::new();
         std::fs::File::open(path)
-            .and_then(|file| file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| error.to_string())?;
-        if bytes.len() > MOST_BYTES {
+        if bytes.len() > MAX_BYTES {
             return Err("the file is over 1 MiB".to_owned());
         }
         let documents = parse(&encoding_rs::UTF_8.decode(&bytes).0)?;
@@ -65,7 +65,7 @@ impl<'a> File<'a> {
             entries: Vec::new(),
             by_key: HashMap::new(),
             env,
-            budget: Cell::new(MOST_EXPANDED_BYTES),
+            budget: Cell::new(MAX_EXPANDED_BYTES),
         };
         let documents = documents.into_iter().map(entries_of);
         let (common, profiled): (Vec<_>, Vec<_>) =

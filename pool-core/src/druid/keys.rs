@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::file::{Entry, File, fold};
 
 pub(super) const ROOT: &str = "spring.datasource.";
-const MOST_POOLS: usize = 256;
+const MAX_POOLS: usize = 256;
 /// Spring's own blocks for other pools.
 const OTHER_POOLS: [&str; 4] = ["hikari", "tomcat", "dbcp2", "oracleucp"];
 
@@ -96,8 +96,8 @@ impl<'a> Keys<'a> {
                     is_dynamic: key.is_dynamic,
                 });
             }
-            if owners.len() > MOST_POOLS {
-                return Err(format!("the file has over {MOST_POOLS} data sources"));
+            if owners.len() > MAX_POOLS {
+                return Err(format!("the file has over {MAX_POOLS} data sources"));
             }
         }
         Ok(owners)

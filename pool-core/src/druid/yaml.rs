@@ -7,7 +7,7 @@ use std::str::Chars;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::file::{Document, MOST_EXPANDED_BYTES};
+use super::file::{Document, MAX_EXPANDED_BYTES};
 
 const DEEPEST_NESTING: usize = 32;
 
@@ -20,7 +20,7 @@ struct Reader<'a> {
 
 pub(super) fn documents(text: &str) -> Result<Vec<Document>, String> {
     let parser = Parser::new_from_str(text);
-    let mut reader = Reader { parser, anchors: HashMap::new(), budget: MOST_EXPANDED_BYTES };
+    let mut reader = Reader { parser, anchors: HashMap::new(), budget: MAX_EXPANDED_BYTES };
     let mut documents = Vec::new();
     loop {
         match reader.event()? {

@@ -142,9 +142,9 @@ impl PoolState {
     }
 
     pub(super) fn count_reset(&mut self, mut cause: ResetCause) {
-        const MOST_CAUSES: usize = 100;
-        if self.reset_causes.len() >= MOST_CAUSES && !self.reset_causes.contains_key(&cause) {
-            cause = (None, format!("causes beyond the first {MOST_CAUSES}"));
+        const MAX_CAUSES: usize = 100;
+        if self.reset_causes.len() >= MAX_CAUSES && !self.reset_causes.contains_key(&cause) {
+            cause = (None, format!("causes beyond the first {MAX_CAUSES}"));
         }
         self.counters.resets += 1;
         *self.reset_causes.entry(cause).or_default() += 1;

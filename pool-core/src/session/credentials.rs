@@ -19,7 +19,7 @@ use crate::target::{Host, Secret, Target};
 use crate::{Config, Error, ErrorKind, Result};
 
 /// Without this limit, a provider that makes a new token for each call would never have to pause.
-const MOST_CHANGES_TRIED_AT_ONCE: u32 = 5;
+const MAX_CHANGES_TRIED_AT_ONCE: u32 = 5;
 /// The server and the source never change at the same instant, and either may be first. This
 /// covers a second try of a password that came too early.
 const CHANGEOVER: Duration = Duration::from_secs(6);
@@ -174,7 +174,7 @@ impl Credentials {
         let (claim, mut record) = (Arc::new(()), self.record.0.lock());
         let refusal = record.get_mut(host).and_then(|answers| answers.refusal.as_mut());
         if let Some(refusal) = refusal
-            && (refusal.login == *login || refusal.changes >= MOST_CHANGES_TRIED_AT_ONCE)
+            && (refusal.login == *login || refusal.changes >= MAX_CHANGES_TRIED_AT_ONCE)
         {
             refusal.retries.retain(|_, retry| retry.strong_count() > 0);
             if refusal.at.elapsed() < Backoff::AFTER_REJECTION

@@ -25,7 +25,7 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 /// How long the connection waits for its caller to be polled. It doubles with each of the read's
 /// failures, so that a caller on a busy runtime gets through in the end.
 const PATIENCE: Duration = Duration::from_millis(100);
-const MOST_DOUBLINGS: u32 = 8;
+const MAX_DOUBLINGS: u32 = 8;
 
 /// Why a read is not for a shared lane.
 #[derive(Clone, Copy)]
@@ -147,7 +147,7 @@ impl Detour {
         let transaction = Transaction::begin(&lease, "BEGIN READ ONLY", self.handle.limits).await?;
         let round_trip = began.elapsed();
         let allowed = if is_on_trial { TRIAL + 4 * round_trip } else { Duration::MAX };
-        let patience = PATIENCE * (1 << self.failures.min(MOST_DOUBLINGS));
+        let patience = PATIENCE * (1 << self.failures.min(MAX_DOUBLINGS));
 
         let (lane, mut jobs) = Lane::new(lease.clone());
         let mut lane = Some(Arc::new(lane));

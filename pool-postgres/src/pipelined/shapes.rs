@@ -24,7 +24,7 @@ const LONGEST_PROBATION: u32 = 1024;
 /// As long as a statement may hold up a lane.
 pub(super) const TRIAL: Duration = Duration::from_millis(50);
 const RETRIAL_AFTER: Duration = Duration::from_secs(2);
-const MOST_SHAPES: usize = 1024;
+const MAX_SHAPES: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ShapeKey(u64);
@@ -124,7 +124,7 @@ impl Shapes {
     fn strike(&self, sql: &Sql, strikes: u32) -> bool {
         let key = self.key(sql);
         let mut records = self.records.write();
-        if records.len() >= MOST_SHAPES && !records.contains_key(&key) {
+        if records.len() >= MAX_SHAPES && !records.contains_key(&key) {
             records.clear();
         }
         self.has_records.store(true, Relaxed);

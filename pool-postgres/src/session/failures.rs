@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use pool_core::ServerError;
 
 /// Only the first is ever reported, and the ones before it may yet be claimed.
-const MOST_KEPT: usize = 16;
+const MAX_KEPT: usize = 16;
 /// `statement_timeout` gives the same SQLSTATE, so only the words tell them apart. In another
 /// language no cancel counts as spent, which is the safe way to be wrong.
 const CANCELLED: &str = "canceling statement due to user request";
@@ -41,7 +41,7 @@ impl Failures {
             let _ = self.unspent_cancels.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1));
         }
         let mut unclaimed = self.unclaimed.lock();
-        if unclaimed.len() < MOST_KEPT {
+        if unclaimed.len() < MAX_KEPT {
             unclaimed.push(error);
         }
     }

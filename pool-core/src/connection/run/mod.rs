@@ -52,7 +52,7 @@ pub struct Run {
     server_time: Duration,
     reading_time: Duration,
     rows: u64,
-    most_rows: u64,
+    max_rows: u64,
     bytes_left: u64,
     cache_hit: Option<bool>,
     /// Part of a batch has run.
@@ -124,7 +124,7 @@ impl Run {
         drop(activity);
         context.scheduler.wake_by(stage.deadline);
 
-        let most_rows = limits.max_rows.flatten().unwrap_or(u64::MAX);
+        let max_rows = limits.max_rows.flatten().unwrap_or(u64::MAX);
         let mut run = Self {
             connection: connection.clone(),
             info: StatementInfo { sql: sql.clone(), id, kind: call.kind, transaction },
@@ -139,7 +139,7 @@ impl Run {
             server_time: Duration::ZERO,
             reading_time: Duration::ZERO,
             rows: 0,
-            most_rows,
+            max_rows,
             bytes_left: limits.max_result_size.flatten().unwrap_or(u64::MAX),
             cache_hit: None,
             progressed: false,
@@ -255,7 +255,7 @@ impl Run {
     #[inline]
     pub fn row(&mut self) -> Result<()> {
         self.rows += 1;
-        if self.rows > self.most_rows {
+        if self.rows > self.max_rows {
             return Err(self.too_many_rows());
         }
         if !self.stage.is_reading {
@@ -299,7 +299,7 @@ impl Run {
         let error = self.failure.clone().unwrap_or_else(|| {
             let message = format!(
                 "the result has more rows than max_rows = {}: `{}`",
-                self.most_rows,
+                self.max_rows,
                 self.sql().summary()
             );
             Error::new(ErrorKind::ResultTooLarge, message)
@@ -333,7 +333,7 @@ impl Run {
     pub fn reject(&mut self, error: Error) {
         if self.failure.is_none() {
             self.failure = Some(error);
-            self.most_rows = self.most_rows.min(self.rows + ROWS_AFTER_REJECTION);
+            self.max_rows = self.max_rows.min(self.rows + ROWS_AFTER_REJECTION);
         }
     }
 

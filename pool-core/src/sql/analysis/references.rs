@@ -99,7 +99,7 @@ impl BitOr for Access {
     }
 }
 
-const MOST_REFERENCES: usize = 4096;
+const MAX_REFERENCES: usize = 4096;
 /// So many references are searched one by one, which spares the usual statement a hash table.
 const SEARCHED: usize = 16;
 
@@ -229,7 +229,7 @@ impl References {
             let hash = self.places.hasher().hash_one(key);
             match self.places.get(&hash) {
                 Some(&known) if is_same(&self.list[known]) => return Some(known),
-                _ if place == MOST_REFERENCES => {
+                _ if place == MAX_REFERENCES => {
                     self.is_incomplete = true;
                     return None;
                 }

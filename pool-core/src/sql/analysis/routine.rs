@@ -12,7 +12,7 @@ use crate::sql::words::Class;
 use crate::sql::{Lexer, Token, TokenKind};
 
 /// Further variables are taken for settings, which is the safe mistake.
-const MOST_VARIABLES: usize = 1024;
+const MAX_VARIABLES: usize = 1024;
 
 /// Where we are in a routine's body.
 pub(super) struct Routine {
@@ -46,7 +46,7 @@ impl Routine {
 
     fn declare(&mut self, token: &Token<'_>) {
         let depth = self.depth + usize::from(self.is_declaring);
-        let name = token.name().filter(|_| self.variables.len() < MOST_VARIABLES);
+        let name = token.name().filter(|_| self.variables.len() < MAX_VARIABLES);
         self.variables.extend(name.map(|name| (name.into(), depth)));
     }
 
