@@ -1,10 +1,13 @@
 //! A session's state at login, and the way back to it.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use mysql_async::{Opts, Value};
 use pool_core::sql::{Dialect, quote_identifier, quote_literal};
 use pool_core::target::Target;
 use pool_core::{ErrorKind, Result};
 
+use super::failure::STATUS_QUESTION;
 use super::init_connect;
 use super::wire::{Wire, text};
 use crate::error::lost;
@@ -22,8 +25,8 @@ pub(super) struct Baseline {
     /// Expressions whose values after a reset must be those at login. `None` if there is no
     /// telling what `init_connect` has done.
     checks: Option<(String, Vec<Value>)>,
-    /// The connection's id, login and account, all of which `raw()` lets a borrower change.
-    identity: (u32, Opts, String),
+    /// The connection's id and login, both of which `raw()` lets a borrower change.
+    identity: (u32, Opts),
 }
 
 fn name(text: &str) -> String {
@@ -46,7 +49,7 @@ impl Baseline {
         target: &Target,
         url: &crate::url::Settings,
     ) -> Result<Self> {
-        let facts = ", @@version, @@collation_connection, CURRENT_USER()";
+        let facts = ", @@version, @@collation_connection";
         let login = wire.relearn("SET character_set_results = utf8mb4; ", facts).await?;
         wire.is_mariadb = text(&login, 0).contains("MariaDB");
         let collation = url.collation.clone().unwrap_or_else(|| text(&login, 1));
@@ -102,7 +105,7 @@ impl Baseline {
             init_connect,
             settings,
             checks: variables.map(|_| (checks, at_login)),
-            identity: (conn.id(), conn.opts().clone(), text(&login, 2)),
+            identity: (conn.id(), conn.opts().clone()),
         })
     }
 
@@ -143,16 +146,29 @@ impl Wire {
     pub(super) async fn recover_from_raw_use(&mut self) -> Result<()> {
         self.evict_all();
         // The first command after unread results drains them, and may get their error.
-        let account = match self.relearn_unnoticed(", CURRENT_USER()").await {
+        match self.learn_status_after_raw_use().await {
             Err(error) if error.kind() == ErrorKind::Database => {
-                self.relearn_unnoticed(", CURRENT_USER()").await
+                self.learn_status_after_raw_use().await
             }
-            account => account,
+            learnt => learnt,
         }?;
         let conn = self.conn()?;
-        if (conn.id(), conn.opts().clone(), text(&account, 0)) != self.baseline.identity {
-            self.flags.must_be_closed.store(true, std::sync::atomic::Ordering::Relaxed);
+        if (conn.id(), conn.opts().clone()) != self.baseline.identity {
+            self.flags.must_be_closed.store(true, Relaxed);
         }
         Ok(())
+    }
+
+    async fn learn_status_after_raw_use(&mut self) -> Result<()> {
+        // On MySQL any query would replace the warnings or the error, which the borrower may yet read.
+        let is_mariadb = self.is_mariadb;
+        let row_count = match self.conn()?.last_ok_packet() {
+            None if !is_mariadb => -1,
+            Some(ok) if !is_mariadb && ok.warnings() > 0 => ok.affected_rows() as i64,
+            _ => return self.relearn_unnoticed("").await.map(drop),
+        };
+        self.flags.is_syntax_unsure.store(true, Relaxed);
+        self.leftovers.keep_row_count(row_count);
+        self.ask(STATUS_QUESTION).await.map(drop)
     }
 }

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pool_core::filter::Sql;
-use pool_core::sql::Kind;
+use pool_core::sql::{Access, Kind};
 use pool_core::{Error, ErrorKind, Result};
 
-use super::exchange::Circumstances;
-use super::leftovers::{Reads, has_word};
+use super::leftovers::{Reads, has_word, reads_id_unnamed};
 use super::machine::Machine;
 use super::stand_ins::StandIns;
 use super::wire::Wire;
@@ -34,11 +33,13 @@ impl Machine {
         self.hides_id = match sql.analysis().kind() {
             Kind::Call => true,
             _ if self.circumstances.effects.statements > 1 => is_write,
-            // `SELECT LAST_INSERT_ID(7)` and `SET last_insert_id = 7`.
-            Kind::Query => is_write && has_word(sql, "last_insert_id"),
+            // `SELECT LAST_INSERT_ID(7)`, also in a view, and `SET last_insert_id = 7`.
+            Kind::Query => is_write && (sql.effects().read_only || has_word(sql, "last_insert_id")),
             Kind::Set => {
                 has_word(sql, "last_insert_id") || self.circumstances.effects.reads_leftovers
             }
+            // The reply to a `DELETE` does not report the argument of its `LAST_INSERT_ID(7)`.
+            _ if is_write && deletes(sql) && has_word(sql, "last_insert_id") => true,
             _ => is_write && self.wire.is_mariadb && has_word(sql, "returning"),
         };
         let leftovers = &self.wire.leftovers;
@@ -46,7 +47,8 @@ impl Machine {
         let must_clear_id = !self.circumstances.is_one_call
             && (self.hides_id && leftovers.has_foreign_id() || leftovers.has_many_ids());
         // A table that the catalog has not seen may have a trigger that reads the id.
-        let may_read_id = is_write && !self.circumstances.is_certain;
+        let may_read_id = is_write && !self.circumstances.is_certain
+            || leftovers.has_foreign_id() && reads_id_unnamed(sql);
         if must_clear_id || may_read_id {
             Box::pin(self.wire.put_right(Reads::ID)).await?;
         }
@@ -80,6 +82,12 @@ impl Machine {
         {
             leftovers.note_found_rows(sql, is_mariadb);
         }
+        if !self.circumstances.is_certain
+            && !is_mariadb
+            && let Some(sql) = self.sql.as_ref().filter(|it| it.analysis().kind() == Kind::Write)
+        {
+            self.wire.unknown_writes.note(sql);
+        }
     }
 
     /// Tells whether the statement has failed and may have kept changes, unknown to the catalog.
@@ -94,7 +102,7 @@ impl Machine {
     }
 
     async fn catch_up(&mut self, failure: Option<&Error>) -> Result<bool> {
-        let Circumstances { effects, is_certain, .. } = self.circumstances;
+        let effects = self.circumstances.effects;
         let mut has_kept_changes = false;
         match failure {
             Some(error) if error.kind() == ErrorKind::Database => {
@@ -109,9 +117,11 @@ impl Machine {
                     if error.vendor_code().is_some_and(|code| STALE.contains(&code)) {
                         self.wire.evict(sql);
                     }
-                    if self.has_run && sql.analysis().kind() == Kind::Write {
-                        has_kept_changes =
-                            self.wire.may_have_kept_changes(sql, is_certain, error).await?;
+                    if self.has_run {
+                        has_kept_changes = self
+                            .wire
+                            .may_have_kept_changes(sql, &self.circumstances, error)
+                            .await?;
                     }
                 }
             }
@@ -126,6 +136,10 @@ impl Machine {
         }
         self.wire.close_evicted().await.map(|()| has_kept_changes)
     }
+}
+
+fn deletes(sql: &Sql) -> bool {
+    sql.analysis().references().iter().any(|it| it.access.intersects(Access::DELETE))
 }
 
 /// Notes what a statement that changes the session may change of that which the pool relies on.

@@ -146,6 +146,8 @@ pub(super) async fn grouping(wire: &mut Wire, sql: &Sql) -> Result<Option<Groupi
     let is_equal = definition.contains("\n) ENGINE=InnoDB")
         // The ids that rows get, and the last one, would depend on how the sets are grouped.
         && !(may_add_nothing && generates_ids)
+        // A command that fails would use up a sequence's values.
+        && !definition.contains("nextval(")
         && text(session, 1).contains("STRICT_")
         && text(session, 2) == "0";
     let drivers_limit = wire.conn()?.opts().max_allowed_packet().unwrap_or(usize::MAX);

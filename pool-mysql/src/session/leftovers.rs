@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use mysql_async::Value;
 use pool_core::Result;
 use pool_core::filter::Sql;
-use pool_core::sql::{Effects, Lexer, TokenKind};
+use pool_core::sql::{Effects, Kind, Lexer, TokenKind};
 
 use super::wire::{Wire, text};
 
@@ -120,6 +120,11 @@ impl Leftovers {
         self.note_unreported_id();
     }
 
+    /// The pool is about to send something that replaces the borrower's `ROW_COUNT()`.
+    pub(super) fn keep_row_count(&mut self, count: i64) {
+        self.row_count.get_or_insert(count);
+    }
+
     /// Notes the id of an OK packet. That is also the id of a row that was given one explicitly, which
     /// leaves `LAST_INSERT_ID()` as it was.
     #[inline]
@@ -184,6 +189,15 @@ fn sets_found_rows(sql: &Sql, is_mariadb: bool) -> bool {
     verb.is_any_word(&["select", "with", "values", "table", "call", "execute"])
         || !is_mariadb && verb.is_any_word(&["update", "do"])
         || has_word(sql, "select")
+}
+
+/// Whether it lists the system variables, the last id among them, or makes `IS NULL` compare with that.
+pub(super) fn reads_id_unnamed(sql: &Sql) -> bool {
+    match (sql.analysis().kind(), sql.analysis().references()) {
+        (Kind::Set, _) => sql.text().to_ascii_lowercase().contains("sql_auto_is_null"),
+        (_, []) => has_word(sql, "variables"),
+        (_, names) => names.iter().any(|it| it.name.eq_ignore_ascii_case("session_variables")),
+    }
 }
 
 /// Looks at the bytes first, which is many times faster than reading tokens.

@@ -215,7 +215,9 @@ impl Machine {
             }
             Request::Prepare(sql) => {
                 // The driver replaces a statement's columns with those of its last result.
-                self.prepared.take_if(|prepared| prepared.has_other_columns.load(Relaxed));
+                // And a variable's column has the type of its present value.
+                let reads_variables = self.circumstances.effects.reads_variables;
+                self.prepared.take_if(|prepared| reads_variables || !prepared.has_first_columns());
                 self.next = Next::Nothing;
                 return Ok(Some(Event::Prepared(self.prepared(&sql, None).await?)));
             }

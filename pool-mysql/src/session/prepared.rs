@@ -1,5 +1,6 @@
 //! A session's prepared statements.
 
+use std::collections::HashSet;
 use std::mem::{Discriminant, discriminant};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,6 +15,7 @@ use pool_core::Result;
 use pool_core::filter::Sql;
 
 use super::bulk::Grouping;
+use super::variables::shape_of;
 use super::wire::Wire;
 use crate::error::mismatch;
 
@@ -25,12 +27,14 @@ pub(crate) struct Prepared {
     names: Vec<Vec<u8>>,
     /// The catalog's version when it was prepared.
     schema_version: u64,
+    /// The count of [`UnknownWrites`] then.
+    unknown_writes: u64,
     /// The type of the values, other than NULL, that each parameter has had.
     types: Mutex<Vec<Option<Discriminant<Value>>>>,
     /// The result's types when it was prepared.
     column_types: Vec<ColumnType>,
     /// Some values have given the result other types, so those depend on the parameters.
-    pub(super) has_other_columns: AtomicBool,
+    has_other_columns: AtomicBool,
     /// What [`grouping`](super::bulk::grouping) has said.
     pub(super) grouping: OnceLock<Option<Grouping>>,
 }
@@ -71,6 +75,12 @@ impl Prepared {
         known.all(|(value, kind)| *kind.get_or_insert(discriminant(value)) == discriminant(value))
     }
 
+    /// Whether the driver still describes the result as at first. A `CALL` has no columns until it runs.
+    pub(super) fn has_first_columns(&self) -> bool {
+        !self.has_other_columns.load(Relaxed)
+            && self.statement.columns().len() == self.column_types.len()
+    }
+
     /// Notes the columns of an execution's result.
     #[inline]
     pub(super) fn note_columns(&self, columns: &[Column]) {
@@ -80,10 +90,36 @@ impl Prepared {
     }
 }
 
+/// Writes whose triggers the catalog could not be asked about, as in a MySQL transaction. One may have
+/// changed a setting that statements are prepared under, which is found out only after the borrow.
+#[derive(Default)]
+pub(super) struct UnknownWrites {
+    /// Those of this borrow. Each counts once, so that a loop keeps its statements.
+    shapes: HashSet<u64>,
+    count: u64,
+}
+
+impl UnknownWrites {
+    #[inline]
+    pub(super) fn begin_borrow(&mut self) {
+        self.shapes.clear();
+    }
+
+    pub(super) fn note(&mut self, sql: &Sql) {
+        self.count += u64::from(self.shapes.insert(shape_of(sql)));
+    }
+
+    #[inline]
+    fn have_followed(&self, prepared: &Prepared) -> bool {
+        !self.shapes.is_empty() && prepared.unknown_writes != self.count
+    }
+}
+
 impl Wire {
     #[inline]
     pub(super) fn cached(&mut self, sql: &Arc<Sql>, schema_version: u64) -> Option<Arc<Prepared>> {
-        self.cache.get(sql, &[]).filter(|it| it.schema_version == schema_version).cloned()
+        let cached = self.cache.get(sql, &[]).filter(|it| it.schema_version == schema_version);
+        cached.filter(|it| !self.unknown_writes.have_followed(it)).cloned()
     }
 
     /// Prepares a statement in place of any that is cached for the text.
@@ -125,6 +161,7 @@ impl Wire {
             has_other_columns: AtomicBool::new(false),
             statement,
             schema_version,
+            unknown_writes: self.unknown_writes.count,
             names: parsed.params().iter().map(|name| name.to_vec()).collect(),
             grouping: OnceLock::new(),
         }))

@@ -152,7 +152,7 @@ impl Variables {
     }
 }
 
-fn shape_of(sql: &Sql) -> u64 {
+pub(super) fn shape_of(sql: &Sql) -> u64 {
     let mut hasher = DefaultHasher::new();
     sql.shape().hash(&mut hasher);
     hasher.finish()
@@ -254,7 +254,8 @@ impl Wire {
         }
 
         if has_variables && (reads_variables || effects.dirties_session) {
-            self.clear_variables(sql, effects).await?;
+            let names = variables_in(sql.text(), sql.syntax());
+            self.clear_variables(names, effects.reads_variables).await?;
         }
         Ok(false)
     }
@@ -270,6 +271,9 @@ impl Wire {
                 self.start_over().await?
             }
             _ => {}
+        }
+        if self.habits.may_reset && self.habits.may_have_set_variables(self.variables.earlier) {
+            self.clear_variables(Vec::new(), false).await?;
         }
         (self.variables.stage, self.variables.has_run_code) = (Stage::Changed(None), true);
         self.variables.own.sequences = self.is_mariadb;
@@ -305,9 +309,8 @@ impl Wire {
     }
 
     /// Sets to NULL the variables that may be an earlier borrow's: on MariaDB all of them, and on
-    /// MySQL, which lists them only for administrators, those that the text names.
-    async fn clear_variables(&mut self, sql: &Sql, effects: &Effects) -> Result<()> {
-        let mut names = variables_in(sql.text(), sql.syntax());
+    /// MySQL, which lists them only for administrators, those of these `names`.
+    async fn clear_variables(&mut self, mut names: Vec<String>, is_read: bool) -> Result<()> {
         if self.is_mariadb {
             let all = "SELECT variable_name FROM information_schema.user_variables LIMIT 1000000";
             names = self
@@ -331,10 +334,10 @@ impl Wire {
         {
             let may_be_from_login =
                 self.habits.is_init_sql_opaque || !self.baseline.can_be_restored();
-            if may_be_from_login && !effects.reads_variables {
+            if may_be_from_login && !is_read {
                 return Ok(());
             }
-            if may_be_from_login || self.variables.has_run_code && effects.reads_variables {
+            if may_be_from_login || self.variables.has_run_code && is_read {
                 return Err(self.refuse());
             }
             if self.habits.may_have_set_variables(self.variables.own) {

@@ -14,7 +14,7 @@ use pool_core::{Error, ErrorKind, Result};
 use super::baseline::Baseline;
 use super::leftovers::Leftovers;
 use super::login::Socket;
-use super::prepared::Prepared;
+use super::prepared::{Prepared, UnknownWrites};
 use super::variables::{Habits, Variables};
 use crate::error::{convert, lost};
 
@@ -66,6 +66,7 @@ pub(crate) struct Wire {
     /// The number of the borrow that has used it last.
     borrow: u64,
     pub(super) cache: StatementCache<Arc<Prepared>>,
+    pub(super) unknown_writes: UnknownWrites,
     /// Out of the cache, and to be closed when no result is pending.
     pub(super) evicted: Vec<Arc<Prepared>>,
 }
@@ -87,6 +88,7 @@ impl Wire {
             has_own_names: false,
             borrow: 0,
             cache,
+            unknown_writes: UnknownWrites::default(),
             evicted: Vec::new(),
         }
     }
@@ -96,6 +98,7 @@ impl Wire {
     pub(super) fn enter(&mut self, borrow: u64) {
         if std::mem::replace(&mut self.borrow, borrow) != borrow {
             self.leftovers.begin_borrow();
+            self.unknown_writes.begin_borrow();
             self.variables.begin_borrow(&self.habits);
         }
     }

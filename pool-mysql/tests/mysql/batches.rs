@@ -11,6 +11,7 @@ on_mysql_family!(
     a_batch_may_be_larger_than_a_packet,
     only_a_plain_insert_goes_in_bulk,
 );
+pool_testkit::tests_for!(a_failed_batch_wastes_no_values_of_a_sequence: mariadb MariaDb);
 
 /// Runs the sets in one way or the other on a new table, and gives all that can be seen afterwards.
 async fn outcome(pool: &Pool, case: &Case, in_transaction: bool, as_batch: bool) -> String {
@@ -134,4 +135,14 @@ async fn only_a_plain_insert_goes_in_bulk(flavor: Flavor) {
     assert_eq!(plain < 20, flavor == Flavor::MariaDb, "{plain}");
     assert!(round_trips("INSERT INTO items (id) VALUES (? * 2)").await >= 200);
     assert_eq!(ids(&pool).await.len(), 400);
+}
+
+async fn a_failed_batch_wastes_no_values_of_a_sequence(flavor: Flavor) {
+    let db = TestDb::new(flavor).await;
+    db.execute("CREATE SEQUENCE s; CREATE TABLE items (id int DEFAULT NEXTVAL(s), n int UNIQUE)")
+        .await;
+    let pool = Pool::connect(one_connection(db.url())).await.unwrap();
+    let sets = [1, 2, 3, 1, 5, 6].map(|n| (n,));
+    pool.exec_batch("INSERT INTO items (n) VALUES (?)", sets).await.unwrap_err();
+    assert_eq!(ids(&pool).await, [1, 2, 3]);
 }

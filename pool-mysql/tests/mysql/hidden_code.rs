@@ -11,7 +11,10 @@ on_mysql_family!(
     a_borrower_reads_what_its_own_trigger_set,
     plain_statements_take_one_round_trip,
     a_hidden_trigger_s_lasting_write_is_reported,
+    a_hidden_function_s_lasting_write_is_reported,
+    visible_code_may_use_a_schema_that_is_not,
 );
+pool_testkit::tests_for!(raw_use_after_a_write_reads_no_earlier_variable: mariadb MariaDb);
 pool_testkit::tests_for!(a_sequence_s_last_value_is_the_borrower_s_own: mariadb MariaDb);
 
 const AUDITED: &str = "INSERT INTO audited VALUES (?)";
@@ -143,6 +146,65 @@ async fn a_hidden_trigger_s_lasting_write_is_reported(flavor: Flavor) {
             assert_eq!((error.vendor_code(), error.may_have_committed()), (Some(1062), stays));
         }
     }
+}
+
+async fn a_hidden_function_s_lasting_write_is_reported(flavor: Flavor) {
+    let db = restricted(flavor).await;
+    db.execute(
+        "CREATE TABLE one (n int PRIMARY KEY); INSERT INTO one VALUES (1);
+         CREATE TABLE log (n int) ENGINE MyISAM;
+         CREATE FUNCTION records() RETURNS int DETERMINISTIC BEGIN INSERT INTO log VALUES (1); RETURN 1; END;
+         CREATE TRIGGER refuses BEFORE INSERT ON plain FOR EACH ROW
+         BEGIN INSERT INTO log VALUES (2); SIGNAL SQLSTATE '42000'; END",
+    )
+    .await;
+    let pool = Pool::connect(one_connection(db.url())).await.unwrap();
+    for (sql, stays) in [
+        ("INSERT INTO one VALUES (records())", true),
+        ("SELECT records() + 18446744073709551615", true),
+        ("INSERT INTO plain VALUES (1)", true),
+        ("INSERT INTO one VALUES (IFNULL(last_one(), 1))", false),
+        ("SELECT missing()", false),
+    ] {
+        let before = db.scalar("SELECT COUNT(*) FROM log").await;
+        let error = pool.query_drop(sql).await.unwrap_err();
+        let has_stayed = db.scalar("SELECT COUNT(*) FROM log").await != before;
+        assert_eq!((error.may_have_committed(), has_stayed), (stays, stays), "{sql}");
+    }
+}
+
+async fn visible_code_may_use_a_schema_that_is_not(flavor: Flavor) {
+    let (db, unseen) = (TestDb::new(flavor).await, restricted(flavor).await);
+    let other = unseen.name();
+    db.execute(&format!(
+        "CREATE TABLE {other}.log (n int) ENGINE MyISAM;
+         CREATE TABLE t (n int PRIMARY KEY);
+         CREATE TRIGGER passes_on BEFORE INSERT ON t FOR EACH ROW
+         BEGIN INSERT INTO {other}.audited VALUES (NEW.n); INSERT INTO {other}.log VALUES (1); END;
+         CREATE VIEW v AS SELECT * FROM {other}.marking"
+    ))
+    .await;
+    for earlier in ["INSERT INTO t VALUES (7)", "SELECT * FROM v"] {
+        let pool = Pool::connect(one_connection(db.url())).await.unwrap();
+        pool.query_drop(earlier).await.unwrap();
+        assert_eq!(read(&mut pool.get().await.unwrap(), "SELECT @last").await, None, "{earlier}");
+        let error = pool.query_drop("INSERT INTO t VALUES (7)").await.unwrap_err();
+        assert!(error.may_have_committed());
+    }
+}
+
+async fn raw_use_after_a_write_reads_no_earlier_variable(flavor: Flavor) {
+    use pool_mysql::mysql_async::prelude::Queryable as _;
+
+    let db = restricted(flavor).await;
+    let pool = Pool::connect(one_connection(db.url())).await.unwrap();
+    pool.exec_drop(AUDITED, (7,)).await.unwrap();
+    pool.get().await.unwrap().exec_drop(PLAIN, (1,)).await.unwrap();
+    pool.exec_drop(AUDITED, (7,)).await.unwrap();
+    let mut conn = pool.get().await.unwrap();
+    conn.exec_drop(PLAIN, (2,)).await.unwrap();
+    let last = conn.raw().await.unwrap().query_first("SELECT @last").await.unwrap();
+    assert_eq!(last, Some(None::<i32>));
 }
 
 async fn a_sequence_s_last_value_is_the_borrower_s_own(flavor: Flavor) {

@@ -11,6 +11,8 @@ on_mysql_family!(
     each_borrow_reads_what_a_new_connection_would,
     raw_use_sees_no_earlier_borrower_s_id,
     quoting_follows_the_sql_mode,
+    no_other_way_leads_to_an_earlier_borrower_s_id,
+    warnings_and_errors_outlast_raw_use,
     plain_statements_take_one_round_trip,
 );
 
@@ -115,6 +117,42 @@ async fn raw_use_sees_no_earlier_borrower_s_id(flavor: Flavor) {
     drop(raw);
     let own = conn.query_first("SELECT LAST_INSERT_ID(), ROW_COUNT()").await.unwrap();
     assert_eq!(own, Some((2, 2)));
+}
+
+async fn no_other_way_leads_to_an_earlier_borrower_s_id(flavor: Flavor) {
+    let (_db, pool) = setup(flavor).await;
+    pool.query_drop("INSERT INTO items () VALUES ()").await.unwrap();
+    let listed = pool.query_first("SHOW VARIABLES LIKE 'last_insert_id'").await.unwrap();
+    assert_eq!(listed, Some(("last_insert_id".to_owned(), 0)));
+
+    pool.query_drop("CREATE VIEW sets_id AS SELECT LAST_INSERT_ID(78) AS id").await.unwrap();
+    for earlier in ["DELETE FROM items WHERE id = LAST_INSERT_ID(77)", "SELECT * FROM sets_id"] {
+        pool.query_drop(earlier).await.unwrap();
+        let id = pool.get().await.unwrap().query_first("SELECT LAST_INSERT_ID()").await.unwrap();
+        assert_eq!(id, Some(0), "{earlier}");
+    }
+
+    pool.query_drop("INSERT INTO items () VALUES ()").await.unwrap();
+    let mut conn = pool.get().await.unwrap();
+    conn.query_drop("SET sql_auto_is_null = 1").await.unwrap();
+    let found = conn.query_first("SELECT id FROM items WHERE id IS NULL").await.unwrap();
+    assert_eq!(found, None::<i32>);
+}
+
+async fn warnings_and_errors_outlast_raw_use(flavor: Flavor) {
+    let (_db, pool) = setup(flavor).await;
+    let mut conn = pool.get().await.unwrap();
+    for (sql, code) in [("INSERT IGNORE INTO items (id) VALUES (1), (1)", 1062), ("DO nope", 1054)]
+    {
+        _ = conn.raw().await.unwrap().query_drop(sql).await;
+        let codes = conn.query_map("SHOW WARNINGS", |(_, code, _): (String, u32, String)| code);
+        assert_eq!(codes.await.unwrap(), [code]);
+    }
+    let warns = "BEGIN; INSERT IGNORE INTO items (id) VALUES (1), (2), (3)";
+    conn.raw().await.unwrap().query_drop(warns).await.unwrap();
+    assert_eq!(conn.query_first("SELECT ROW_COUNT()").await.unwrap(), Some(2));
+    drop(conn);
+    assert_eq!(crate::ids(&pool).await, [1]);
 }
 
 async fn quoting_follows_the_sql_mode(flavor: Flavor) {

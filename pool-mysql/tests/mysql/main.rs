@@ -8,6 +8,7 @@ mod login_state;
 mod proxies;
 mod queries;
 mod sorting;
+mod statements;
 #[cfg(feature = "tls")]
 mod tls;
 mod transactions;

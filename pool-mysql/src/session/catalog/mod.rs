@@ -139,8 +139,7 @@ impl Wire {
         }
         // MariaDB lists a trigger even for an account that may not read it.
         let lists_triggers = self.is_mariadb && self.conn()?.server_version() >= (10, 11, 0);
-        let rights = if lists_triggers { String::new() } else { trigger_rights_question() };
-        let rows = self.ask_unnoticed(&(question(&asked) + &rights)).await?;
+        let rows = self.ask_unnoticed(&(question(&asked) + &trigger_rights_question())).await?;
         let rights: Vec<_> = rows.iter().filter(|row| text(row, 0) == "rights").collect();
 
         let values =
@@ -166,13 +165,20 @@ impl Wire {
                 self.read_fact(row, &engines, place, &mut answers[place], &mut wanted);
             }
             let has = |table| facts.iter().any(|row| text(row, 0) == table);
-            let shows_triggers = lists_triggers
-                || has("triggers")
-                || rights.iter().any(|right| covers(right, schema, name));
+            let has_right = rights.iter().any(|right| covers(right, schema, name));
+            let shows_triggers = lists_triggers || has("triggers") || has_right;
             // The server's own tables have none.
             let is_users = !matches!(schema, "mysql" | "performance_schema");
             if has("tables") && !has("views") && is_users && !shows_triggers {
                 self.habits.hides_triggers.store(true, Relaxed);
+            }
+            // Code that runs as its definer can use a table or view that the account is not shown.
+            let may_be_unseen = kind == ObjectKind::Table
+                && names[place].schema.is_some()
+                && can_exist(&(kind, schema, name));
+            if may_be_unseen && facts.is_empty() && is_users && !has_right {
+                self.habits.hides_triggers.store(true, Relaxed);
+                self.habits.note_hidden_view(name);
             }
         }
         if !wanted.is_empty() {
