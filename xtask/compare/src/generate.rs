@@ -6,6 +6,7 @@
 use fastrand::Rng;
 use pool_testkit::Flavor;
 
+use crate::known;
 use crate::mysql::CONFIGURATIONS;
 use crate::script::{Borrow, Call, End, Event, Method, Script, Setup, Step, Transaction, Value};
 use crate::topics::{Kind, Line, Topics};
@@ -34,6 +35,7 @@ pub(crate) fn generate(
     let mut generator = Generator {
         common: topics.common.lines.iter().collect(),
         lines: chosen.iter().flat_map(|&topic| &topics.others[topic].lines).collect(),
+        flavor: topics.flavor,
         is_postgres,
         dml_only: !is_postgres && rng.u8(..4) == 0,
         // A reset hides the faults of a session that is taken for clean, so some scripts need few.
@@ -59,6 +61,7 @@ struct Generator<'a> {
     rng: Rng,
     common: Vec<&'a Line>,
     lines: Vec<&'a Line>,
+    flavor: Flavor,
     is_postgres: bool,
     dml_only: bool,
     set_percent: u8,
@@ -241,6 +244,7 @@ impl<'a> Generator<'a> {
             Method::Batch | Method::CopyIn => self.rng.usize(1..=5),
             _ => 1,
         };
+        let count = count.min(known::most_sets(self.flavor, &line.sql));
         // A batch may take its types from its first sets, so those are often NULL where they can be.
         let leading_nulls = if self.chance(30) { self.rng.usize(..count) } else { 0 };
         let mut value = |set, choices: &Vec<Value>| match self.rng.choice(choices) {

@@ -5,10 +5,12 @@
 use std::time::Duration;
 
 use pool_core::ErrorKind;
+use pool_core::sql::{Dialect, Effects, Syntax};
+use pool_testkit::Flavor;
 
 use crate::client::Answer;
 use crate::outcome::Outcome;
-use crate::script::Globals;
+use crate::script::{Call, Globals, Method};
 
 /// The pool may take this long, while it is in use, to notice another program's schema change.
 pub(crate) const SCHEMA_CHANGE_NOTICED_WITHIN: Duration = Duration::from_secs(5);
@@ -21,6 +23,97 @@ pub(crate) fn mysql_login_statements(globals: Globals) -> Vec<&'static str> {
     let autocommit = mention("autocommit").then_some("SET autocommit = 1");
     let text = mention("NAMES").then_some("SET NAMES utf8mb4 COLLATE utf8mb4_general_ci");
     autocommit.into_iter().chain(text).collect()
+}
+
+/// From 32 sets on, MariaDB's bulk command is used although its failure leaves a gap in the ids.
+/// A batch with this text nearly always fails at that size.
+pub(crate) fn most_sets(flavor: Flavor, sql: &str) -> usize {
+    match (flavor, sql) {
+        (Flavor::MariaDb, "INSERT INTO serials (code) VALUES (?)") => 31,
+        _ => usize::MAX,
+    }
+}
+
+/// These run a trigger or a view, which an account with only DML rights cannot read.
+const READS_IN_HIDDEN_CODE: &[&str] = &["INTO stamped (id)", "FROM seen", "FROM last_id"];
+const SETS_IN_HIDDEN_CODE: &str = "INSERT INTO shifts";
+const LOCKS_IN_HIDDEN_CODE: &[&str] = &["INSERT INTO jobs", "FROM claimed"];
+const ASSIGNS_IN_HIDDEN_CODE: &[&str] = &[
+    "INTO orders",
+    "INTO lines_of",
+    "INTO open_orders",
+    "UPDATE items",
+    "FROM noisy",
+    "FROM plain",
+];
+
+fn mentions(call: &Call, parts: &[&str]) -> bool {
+    parts.iter().any(|part| call.sql.contains(part))
+}
+
+/// Whether a MySQL borrow with these calls can read what an earlier one has left, since only a reset
+/// after every write would prevent that. The session is then reset first, and all is compared as usual.
+pub(crate) fn needs_reset_before(calls: &[&Call], dml_only: bool) -> bool {
+    // Hidden code can itself read a variable or the last id, and change how a cached statement is read.
+    let runs_hidden_code = |call: &&Call| {
+        mentions(call, READS_IN_HIDDEN_CODE) || mentions(call, &[SETS_IN_HIDDEN_CODE])
+    };
+    let reads_variable = || reads_late(calls, &["@tenant", "@`tenant`"], ASSIGNS_IN_HIDDEN_CODE);
+    // After these, a statement that would advance the sequence may fail.
+    reads_late(calls, &["LASTVAL(", "PREVIOUS VALUE"], &["READ ONLY", "LOCK TABLES"])
+        || dml_only && (calls.iter().any(runs_hidden_code) || reads_variable())
+}
+
+/// A lock or a setting that hidden code takes outlasts the borrow.
+pub(crate) fn needs_reset_after(calls: &[&Call], dml_only: bool) -> bool {
+    let lasts = |call: &&Call| {
+        mentions(call, LOCKS_IN_HIDDEN_CODE) || mentions(call, &[SETS_IN_HIDDEN_CODE])
+    };
+    dml_only && calls.iter().any(lasts)
+}
+
+/// Whether a value is read when it is too late for a reset, and the pool cannot tell whose it is: after
+/// a call that may or may not have set it, or through `raw()`.
+fn reads_late(calls: &[&Call], readers: &[&str], doubtful: &[&str]) -> bool {
+    let is_doubtful = |call: &&Call| {
+        call.method == Method::Raw
+            || mentions(call, doubtful)
+            || Effects::of(&call.sql, Syntax::new(Dialect::MySql)).is_opaque
+    };
+    calls.iter().enumerate().any(|(place, call)| {
+        mentions(call, readers)
+            && (call.method == Method::Raw || calls[..place].iter().any(is_doubtful))
+    })
+}
+
+/// Whether hidden code explains a difference. `earlier` are the borrow's answers before these two.
+pub(crate) fn hidden_code_explains(earlier: &[Answer], fresh: &Answer, pooled: &Answer) -> bool {
+    let (Outcome::Done(expected), Outcome::Done(got)) = (&fresh.outcome, &pooled.outcome) else {
+        return false;
+    };
+    // A variable that the pool has set to NULL has another column type than one that was never set.
+    let is_cleared_variable = mentions(&fresh.call, &["@tenant", "@`tenant`"])
+        && matches!((&expected[..], &got[..]), ([expected], [got])
+            if expected.rows == got.rows
+                && (got.rows.iter().flatten().any(Option::is_none) || fresh.call.method == Method::Prepare));
+    // A statement stays prepared under the settings that a hidden trigger has since changed.
+    let mut since_prepared = earlier.iter().skip_while(|it| it.call.sql != fresh.call.sql);
+    is_cleared_variable
+        || mentions(&fresh.call, &["1 / 3", "'2024-01-01"])
+            && since_prepared.any(|it| mentions(&it.call, &[SETS_IN_HIDDEN_CODE]))
+}
+
+/// `raw()` first clears what earlier borrowers have left on MySQL and MariaDB. That query replaces the
+/// row counts and warnings of the borrow's earlier statements, and no statement can put them back.
+pub(crate) fn raw_use_explains(earlier: &[Answer], pooled: &Answer) -> bool {
+    const READERS: &[&str] =
+        &["ROW_COUNT()", "FOUND_ROWS(), 1", "WARNINGS", "ERRORS", "@@warning_count"];
+    let Outcome::Done(sets) = &pooled.outcome else { return false };
+    let mut values = sets.iter().flat_map(|set| &set.rows).flatten();
+    let blank = if mentions(&pooled.call, &["FOUND_ROWS"]) { "1" } else { "0" };
+    mentions(&pooled.call, READERS)
+        && earlier.iter().chain([pooled]).skip(1).any(|it| it.call.method == Method::Raw)
+        && values.all(|value| value.as_deref() == Some(blank))
 }
 
 /// Whether two answers that differ do so by intent.
@@ -75,7 +168,6 @@ fn fails_as(answer: &Answer, kind: ErrorKind) -> bool {
 mod tests {
     use super::*;
     use crate::outcome::{Failure, ResultSet};
-    use crate::script::{Call, Method};
 
     fn answer(sql: &str, outcome: Outcome) -> Answer {
         Answer { call: Call::new(Method::Query, sql), is_one_call: false, outcome }
@@ -88,6 +180,20 @@ mod tests {
 
     fn failed(kind: ErrorKind) -> Answer {
         answer("", Outcome::Failed(Failure { kind: Some(kind), ..Failure::default() }))
+    }
+
+    #[test]
+    fn only_a_doubtful_read_is_spared_an_earlier_borrow_s_variable() {
+        let [hidden, plain, read] =
+            ["INSERT INTO orders VALUES (1)", "DELETE FROM items", "SELECT @tenant"]
+                .map(|sql| Call::new(Method::Query, sql));
+        assert!(needs_reset_before(&[&hidden, &read], true));
+        assert!(!needs_reset_before(&[&hidden, &read], false));
+        assert!(!needs_reset_before(&[&plain, &read], true));
+        assert!(!needs_reset_before(&[&read, &hidden], true));
+        assert!(!needs_reset_after(&[&hidden], true));
+        let (unset, leaked) = (value(&read.sql, None), value(&read.sql, Some("order 1")));
+        assert!(!hidden_code_explains(&[], &unset, &leaked));
     }
 
     #[test]

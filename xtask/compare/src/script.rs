@@ -38,6 +38,26 @@ pub(crate) enum Borrow {
     Get(Vec<Step>),
 }
 
+impl Borrow {
+    /// All its calls, in order.
+    pub(crate) fn calls(&self) -> Vec<&Call> {
+        match self {
+            Self::OneCall(call) => vec![call],
+            Self::Get(steps) => steps.iter().flat_map(Step::calls).collect(),
+        }
+    }
+}
+
+impl Step {
+    fn calls(&self) -> Vec<&Call> {
+        match self {
+            Self::Call(call) => vec![call],
+            Self::Together(calls) => calls.iter().collect(),
+            Self::Transaction(inner) => inner.steps.iter().flat_map(Self::calls).collect(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Step {
     Call(Call),

@@ -12,7 +12,7 @@ use tokio::{join, try_join};
 use crate::client::Answer;
 use crate::database::{Database, Pool, Stored};
 use crate::outcome::{Failure, Outcome};
-use crate::script::{Borrow, Call, Event, Method, Script};
+use crate::script::{Borrow, Call, Event, Method, Script, Step};
 use crate::{known, mysql, postgres};
 
 /// Longer than any of the pool's own limits, so only a hang reaches it.
@@ -101,7 +101,7 @@ impl Twins {
                 Event::Borrow(borrow) => {
                     let pooled = async {
                         match self.uses_pool {
-                            true => Ok(pool.run(borrow).await),
+                            true => Ok(run_pooled(pool, script, borrow).await),
                             false => self.pooled.run_fresh(script, borrow).await,
                         }
                     };
@@ -112,7 +112,7 @@ impl Twins {
                     let fresh = fresh.context("a fresh connection hangs")??;
                     note_errors(&mut comparison.errors, &fresh);
                     match pooled {
-                        Ok(pooled) => answers_difference(&fresh, &pooled?),
+                        Ok(pooled) => answers_difference(script, &fresh, &pooled?),
                         Err(_) => Some(Difference::new("the last borrow", "ends", "hangs")),
                     }
                 }
@@ -155,6 +155,20 @@ async fn create(server: &Server) -> Result<Box<dyn Database>> {
     Ok(Box::new(mysql::Twin::on(server).await?))
 }
 
+/// Runs a borrow, between the resets that its known differences need.
+async fn run_pooled(pool: &dyn Pool, script: &Script, borrow: &Borrow) -> Vec<Answer> {
+    let calls = borrow.calls();
+    let dirtying = Borrow::Get(vec![Step::Call(Call::new(Method::Text, "SET @unused = 1"))]);
+    if known::needs_reset_before(&calls, script.dml_only) {
+        pool.run(&dirtying).await;
+    }
+    let answers = pool.run(borrow).await;
+    if known::needs_reset_after(&calls, script.dml_only) {
+        pool.run(&dirtying).await;
+    }
+    answers
+}
+
 fn note_errors(errors: &mut BTreeMap<String, Option<String>>, answers: &[Answer]) {
     for Answer { call, outcome, .. } in answers {
         if outcome.is_failure() {
@@ -165,9 +179,13 @@ fn note_errors(errors: &mut BTreeMap<String, Option<String>>, answers: &[Answer]
     }
 }
 
-fn answers_difference(fresh: &[Answer], pooled: &[Answer]) -> Option<Difference> {
-    for (fresh, pooled) in fresh.iter().zip(pooled) {
-        let agree = fresh.outcome.is_matched_by(&pooled.outcome) || known::explains(fresh, pooled);
+fn answers_difference(script: &Script, fresh: &[Answer], pooled: &[Answer]) -> Option<Difference> {
+    for (place, pair) in fresh.iter().zip(pooled).enumerate() {
+        let (earlier, (fresh, pooled)) = (&fresh[..place], pair);
+        let agree = fresh.outcome.is_matched_by(&pooled.outcome)
+            || known::explains(fresh, pooled)
+            || known::raw_use_explains(earlier, pooled)
+            || script.dml_only && known::hidden_code_explains(earlier, fresh, pooled);
         if !agree || fresh.call != pooled.call {
             let mut difference = Difference::new(&pooled.call.sql, &fresh.outcome, &pooled.outcome);
             match &pooled.outcome {
