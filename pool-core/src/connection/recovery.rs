@@ -3,6 +3,7 @@
 //! It runs in a background task, whether or not the borrower still has the connection. The borrower's
 //! next statement, or the cleaning after its return, waits for it.
 
+use std::mem::take;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -71,6 +72,12 @@ pub(super) struct Recovery {
     pub(super) awaits_commit: bool,
 }
 
+impl Recovery {
+    fn must_drain(&self) -> bool {
+        self.raw_use_ended || !self.abandoned.is_empty()
+    }
+}
+
 /// Why the recovery gave the connection up, and how to close it.
 type GiveUp = (Error, CloseMode);
 
@@ -106,7 +113,8 @@ pub(super) fn roll_back(
     savepoint: Option<String>,
 ) {
     activity.recovery.rollback = Some(savepoint);
-    hurry(connection, &mut activity);
+    activity.recovery.is_hurried = true;
+    connection.progress.notify_waiters();
     start(connection, activity);
 }
 
@@ -142,17 +150,25 @@ fn start(connection: &Arc<Connection>, activity: MutexGuard<'_, Activity>) {
 
 async fn recover(connection: &Connection) -> Result<(), GiveUp> {
     loop {
+        // A stream that the borrower still reads is ahead of a rollback on the wire, and has its own
+        // deadline. If it is dropped meanwhile, it must be drained first.
+        let can_go_on = |Activity { recovery, running, .. }: &Activity| {
+            recovery.rollback.is_none() || running.is_empty() || recovery.must_drain()
+        };
+        connection.until(can_go_on).await.map_err(failed)?;
         let (abandoned, raw_use_ended, rollback) = {
-            let recovery = &mut connection.activity.lock().recovery;
-            let abandoned = std::mem::take(&mut recovery.abandoned);
-            let raw_use_ended = std::mem::take(&mut recovery.raw_use_ended);
-            let must_drain = raw_use_ended || !abandoned.is_empty();
+            let activity = &mut *connection.activity.lock();
+            if !can_go_on(activity) {
+                continue;
+            }
+            let (must_drain, recovery) = (activity.recovery.must_drain(), &mut activity.recovery);
             if !must_drain && recovery.rollback.is_none() {
                 *recovery = Recovery::default();
                 connection.state.apply(Transition::FinishRecovery);
                 break;
             }
-            (abandoned, raw_use_ended, recovery.rollback.take_if(|_| !must_drain))
+            let rollback = recovery.rollback.take_if(|_| !must_drain);
+            (take(&mut recovery.abandoned), take(&mut recovery.raw_use_ended), rollback)
         };
         if let Some(savepoint) = rollback {
             send_rollback(connection, savepoint).await?;
@@ -279,8 +295,6 @@ async fn cancel(
 }
 
 async fn send_rollback(connection: &Connection, savepoint: Option<String>) -> Result<(), GiveUp> {
-    // A stream that the borrower still reads is ahead on the wire, and has its own deadline.
-    connection.until(|activity| activity.running.is_empty()).await.map_err(failed)?;
     let sql = match &savepoint {
         None => "ROLLBACK".to_owned(),
         Some(_) if !connection.session.state().in_transaction => return Ok(()),

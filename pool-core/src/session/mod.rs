@@ -44,10 +44,11 @@ impl SessionState {
 /// [`terminate`](Self::terminate).
 #[async_trait]
 pub trait Session: Any + Send + Sync {
-    /// Why the connection is closed, if that is known without I/O. Asked at every borrow.
+    /// Why the connection is closed, if that is known without I/O. Asked at every borrow, also
+    /// under the pool's lock, so it must not block.
     fn closed(&self) -> Option<Error>;
 
-    /// The state after the last statement that finished or was drained.
+    /// The state after the last statement that finished or was drained. It must not block.
     fn state(&self) -> SessionState;
 
     /// Runs SQL text to its end, and gives the first column of its first row.

@@ -252,7 +252,7 @@ impl Run {
         self.release();
     }
 
-    /// After this run has left the connection's list: lets go on whoever was waiting for that.
+    /// After this run has left the connection's list: wakes whoever was waiting for that.
     fn release(&self) {
         let activity = self.connection.activity.lock();
         let has_stopped_run = activity.running.iter().any(|running| running.stopped.is_some());

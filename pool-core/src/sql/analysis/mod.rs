@@ -13,6 +13,7 @@ mod references;
 mod routine;
 mod scan;
 mod settings;
+mod standard;
 mod statement;
 mod tables;
 
@@ -148,6 +149,9 @@ impl Analysis {
         let mut read = |lexer| Reader::new(lexer, syntax, parameters, &mut references).read();
         let lexer = Lexer::new(text, syntax);
         let mut found = read(lexer.clone());
+        if syntax.dialect == Dialect::Standard && standard::may_do_more(lexer.clone()) {
+            found.effects.add_unseen_code();
+        }
         if syntax.dialect == Dialect::MySql && (text.contains("/*!") || text.contains("/*M!")) {
             let skipping = lexer.clone().skipping_conditional_comments();
             let skipped = read(skipping.clone());

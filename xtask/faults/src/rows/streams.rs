@@ -14,8 +14,9 @@ use crate::stage::{Stage, until_at_rest};
 
 pub(super) const ROWS: &[Row] = &[row!(35, "A stream is dropped after its first row":
     its_transaction_commits,
-    a_failure_in_the_unread_rest_dooms_the_transaction,
+    a_failure_in_the_unread_rest_aborts_the_transaction,
     an_endless_rest_is_stopped,
+    one_that_outlives_its_transaction_keeps_the_connection,
     a_write_that_gave_rows_is_stored,
 )];
 
@@ -38,7 +39,7 @@ async fn its_transaction_commits(stage: &Stage) -> Result<()> {
     same("cancels", pool.report().counters.cancels, 0)
 }
 
-async fn a_failure_in_the_unread_rest_dooms_the_transaction(stage: &Stage) -> Result<()> {
+async fn a_failure_in_the_unread_rest_aborts_the_transaction(stage: &Stage) -> Result<()> {
     let (sql, state) = stage.sql.pick(
         ("SELECT (1 / (5000 - n))::text FROM generate_series(1, 9000) n", "22012"),
         (
@@ -89,6 +90,21 @@ async fn an_endless_rest_is_stopped(stage: &Stage) -> Result<()> {
         stage.until_running(0).await.context(way_out)?;
     }
     Ok(())
+}
+
+async fn one_that_outlives_its_transaction_keeps_the_connection(stage: &Stage) -> Result<()> {
+    let pool = stage.pool(stage.config()).await?;
+    let mut connection = pool.get().await?;
+    connection.set_limits(Limits::off());
+    let mut transaction = connection.transaction().await?;
+    transaction.execute("INSERT INTO items VALUES (1)", &[]).await?;
+    let rows = transaction.stream(&stage.sql.scan(1000), &[]).await;
+    drop(transaction);
+    // The rollback is now waiting for the stream.
+    tokio::time::sleep(ms(50)).await;
+    first_row(rows).await?;
+    connection.execute("INSERT INTO items VALUES (2)", &[]).await?;
+    same("stored", (stage.has_item(1).await, stage.has_item(2).await), (false, true))
 }
 
 async fn a_write_that_gave_rows_is_stored(stage: &Stage) -> Result<()> {
