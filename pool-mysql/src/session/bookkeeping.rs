@@ -52,6 +52,10 @@ impl Machine {
         if must_clear_id || may_read_id {
             Box::pin(self.wire.put_right(Reads::ID)).await?;
         }
+        // A procedure may leave the count as it finds it.
+        if sql.analysis().kind() == Kind::Call && !self.circumstances.is_one_call {
+            Box::pin(self.wire.put_right(Reads::FOUND_ROWS)).await?;
+        }
         if !effects.reads_leftovers && !effects.is_opaque {
             return Ok(None);
         }
@@ -80,7 +84,10 @@ impl Machine {
         if let Some(sql) =
             self.sql.as_ref().filter(|_| !self.circumstances.is_one_call && failure.is_none())
         {
-            leftovers.note_found_rows(sql, is_mariadb);
+            match sql.analysis().kind() {
+                Kind::Call if !self.has_given_rows => leftovers.note_call_without_rows(),
+                _ => leftovers.note_found_rows(sql, is_mariadb),
+            }
         }
         if !self.circumstances.is_certain
             && !is_mariadb

@@ -27,6 +27,8 @@ pub(super) struct Leftovers {
     row_count: Option<i64>,
     /// The same for `FOUND_ROWS()`.
     found_rows: Option<i64>,
+    /// A procedure has run since, which has set the count if the server's is no longer 1.
+    may_have_found_rows: bool,
     /// Where the server's counts are not the borrower's, they may be another's or the pool's.
     has_foreign_counts: bool,
     /// MariaDB keeps warnings until a statement uses a table or has some of its own.
@@ -54,6 +56,8 @@ impl Reads {
 
     pub(super) const ID: Self =
         Self { id: true, row_count: false, found_rows: false, warnings: false };
+
+    pub(super) const FOUND_ROWS: Self = Self { id: false, found_rows: true, ..Self::ID };
 
     fn of(sql: &Sql, effects: &Effects) -> Self {
         let mut reads = Self::default();
@@ -94,6 +98,7 @@ impl Leftovers {
         (self.has_foreign_counts, self.has_foreign_warnings) = (self.is_used, self.is_used);
         self.foreign_ids = self.possible_ids.clone();
         self.own_ids.clear();
+        self.may_have_found_rows = false;
     }
 
     /// The session has been reset in the middle of a borrow that had these [`Wire::own_counts`].
@@ -152,6 +157,11 @@ impl Leftovers {
         }
     }
 
+    /// Notes a `CALL` that has given no rows. [`Reads::FOUND_ROWS`] was put right before it.
+    pub(super) fn note_call_without_rows(&mut self) {
+        self.may_have_found_rows = self.found_rows.is_some();
+    }
+
     /// Whether the list of ids has grown so long that it is time to end it.
     #[inline]
     pub(super) fn has_many_ids(&self) -> bool {
@@ -170,6 +180,7 @@ impl Leftovers {
         reads.id && self.has_foreign_id()
             || reads.warnings && self.has_foreign_warnings
             || reads_counts && self.has_foreign_counts
+            || reads.found_rows && self.may_have_found_rows
     }
 
     /// What the two counts must read as, where the server's are not the borrower's.
@@ -216,7 +227,11 @@ impl Wire {
         if !rows.is_empty() {
             let counts = rows.remove(0);
             leftovers.row_count = leftovers.row_count.or(text(&counts, 0).parse().ok());
-            leftovers.found_rows = leftovers.found_rows.or(text(&counts, 1).parse().ok());
+            let found_rows = text(&counts, 1).parse().ok();
+            if std::mem::take(&mut leftovers.may_have_found_rows) && found_rows != Some(1) {
+                leftovers.found_rows = None;
+            }
+            leftovers.found_rows = leftovers.found_rows.or(found_rows);
         }
         (leftovers.is_used, leftovers.has_foreign_counts) = (true, true);
         leftovers.has_foreign_warnings |=

@@ -43,6 +43,8 @@ pub(super) struct Machine {
     pub(super) has_run: bool,
     /// The statement can generate an id that no OK packet reports.
     pub(super) hides_id: bool,
+    /// The reply has had a result set with columns.
+    pub(super) has_given_rows: bool,
     changed: u64,
     pub(super) summary: Summary,
 }
@@ -80,6 +82,7 @@ impl Machine {
             prepared,
             has_run: false,
             hides_id: false,
+            has_given_rows: false,
             changed: 0,
             summary: Summary::default(),
         };
@@ -263,7 +266,7 @@ impl Machine {
         let (columns, is_last) = (result.columns(), result.is_empty());
         match &columns {
             Some(columns) if columns.is_empty() => self.note_summary(),
-            Some(_) => self.summary = Summary::default(),
+            Some(_) => (self.summary, self.has_given_rows) = (Summary::default(), true),
             None => self.summary.warnings = self.wire.conn()?.get_warnings(),
         }
         match columns {

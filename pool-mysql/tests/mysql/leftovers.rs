@@ -45,6 +45,8 @@ const OWN: &[&[&str]] = &[
     &["BEGIN", "INSERT INTO t (name) VALUES ('a')"],
     &["CALL touch()"],
     &["CALL add_row()"],
+    &["SELECT id FROM t WHERE id < 3", "CALL add_row()"],
+    &["SELECT id FROM t WHERE id < 3", "CALL touch()"],
     &[
         "SELECT id FROM t WHERE id < 3",
         "SET sql_mode = 'NO_ZERO_DATE', div_precision_increment = 99",
