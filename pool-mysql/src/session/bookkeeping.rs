@@ -46,9 +46,9 @@ impl Machine {
         // Afterwards there would be no telling its id from an earlier borrower's.
         let must_clear_id = !self.circumstances.is_one_call
             && (self.hides_id && leftovers.has_foreign_id() || leftovers.has_many_ids());
-        // A table that the catalog has not seen may have a trigger that reads the id.
-        let may_read_id = is_write && !self.circumstances.is_certain
-            || leftovers.has_foreign_id() && reads_id_unnamed(sql);
+        // A table that the catalog has not seen may be a view, or have a trigger, that reads the id.
+        let may_read_id =
+            !self.circumstances.is_certain || leftovers.has_foreign_id() && reads_id_unnamed(sql);
         if must_clear_id || may_read_id {
             Box::pin(self.wire.put_right(Reads::ID)).await?;
         }

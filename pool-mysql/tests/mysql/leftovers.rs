@@ -127,6 +127,15 @@ async fn no_other_way_leads_to_an_earlier_borrower_s_id(flavor: Flavor) {
     let listed = pool.query_first("SHOW VARIABLES LIKE 'last_insert_id'").await.unwrap();
     assert_eq!(listed, Some(("last_insert_id".to_owned(), 0)));
 
+    // MySQL's catalog is not asked inside a transaction.
+    let earlier = "CREATE VIEW reads_id AS SELECT LAST_INSERT_ID() AS id";
+    pool.query_drop(earlier).await.unwrap();
+    pool.query_drop("INSERT INTO items () VALUES ()").await.unwrap();
+    let mut conn = pool.get().await.unwrap();
+    conn.query_drop("BEGIN").await.unwrap();
+    assert_eq!(conn.query_first("SELECT id FROM reads_id").await.unwrap(), Some(0));
+    drop(conn);
+
     pool.query_drop("CREATE VIEW sets_id AS SELECT LAST_INSERT_ID(78) AS id").await.unwrap();
     for earlier in ["DELETE FROM items WHERE id = LAST_INSERT_ID(77)", "SELECT * FROM sets_id"] {
         pool.query_drop(earlier).await.unwrap();
