@@ -83,6 +83,10 @@ impl<'a> Scope<'a> {
 
     pub(crate) async fn prepare(self, text: Text<'_>) -> Result<Statement> {
         let (mut run, _place) = self.start(text.sql, StatementKind::Prepare, None).await?;
+        // An earlier statement may yet abort the transaction, and then the server refuses this one.
+        if !run.is_oldest() {
+            run.wait(self.session().ping()).await?.map_err(|error| run.fail(error))?;
+        }
         let (description, _) = self.statement(&mut run, text.types).await?;
         run.finish(Ok(0))?;
         Ok(Statement { sql: text.sql.into(), declared_types: text.types.into(), description })

@@ -13,7 +13,7 @@ use pool_core::{Error, ErrorKind, Result};
 
 use super::wire::{Wire, text};
 
-const MOST_SETS: usize = 10_000;
+const MAX_SETS: usize = 10_000;
 const FEWEST_SETS_WITH_IDS: usize = 32;
 /// More than the command's header takes, with the parameters' types left aside.
 const HEADER_BYTES: usize = 64;
@@ -172,7 +172,7 @@ pub(super) fn fitting_sets(sets: &[Params], grouping: Grouping) -> usize {
                 *kind.get_or_insert(discriminant(value)) == discriminant(value)
             })
     };
-    let count = sets.iter().take(MOST_SETS).take_while(fits).count();
+    let count = sets.iter().take(MAX_SETS).take_while(fits).count();
     // The server reserves 1, 2, 4 and so on ids at a time, and those that are left become a gap.
     if grouping.generates_ids { (1 << (count + 1).ilog2()) - 1 } else { count }
 }

@@ -17,7 +17,7 @@ use super::wire::{Wire, text};
 const ROW_COUNT_AT_LOGIN: i64 = -1;
 const FOUND_ROWS_AT_LOGIN: i64 = 1;
 /// A borrow that has reported more ids than this has the last id put right, to end the list.
-const MOST_OWN_IDS: usize = 1000;
+const MAX_OWN_IDS: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct Leftovers {
@@ -165,7 +165,7 @@ impl Leftovers {
     /// Whether the list of ids has grown so long that it is time to end it.
     #[inline]
     pub(super) fn has_many_ids(&self) -> bool {
-        self.own_ids.len() > MOST_OWN_IDS
+        self.own_ids.len() > MAX_OWN_IDS
     }
 
     /// Whether an earlier borrower may have left an id.

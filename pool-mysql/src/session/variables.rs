@@ -23,7 +23,7 @@ use super::leftovers::has_word;
 use super::wire::{Wire, text};
 
 /// With more shapes than this, a new one is presumed not to be followed by a read.
-const MOST_SHAPES: usize = 10_000;
+const MAX_SHAPES: usize = 10_000;
 
 /// What a pool has learnt about its account and its borrowers.
 pub(super) struct Habits {
@@ -86,14 +86,14 @@ impl Habits {
 
     fn may_lead_to_read(&self, shape: u64) -> bool {
         let known = self.first_changes.read();
-        known.get(&shape).copied().unwrap_or(known.len() < MOST_SHAPES)
+        known.get(&shape).copied().unwrap_or(known.len() < MAX_SHAPES)
     }
 
     fn note(&self, shape: u64, leads_to_read: bool) {
         let known = self.first_changes.read();
         let is_news = match known.get(&shape) {
             Some(&known) => leads_to_read && !known,
-            None => known.len() < MOST_SHAPES * (1 + usize::from(leads_to_read)),
+            None => known.len() < MAX_SHAPES * (1 + usize::from(leads_to_read)),
         };
         drop(known);
         if is_news {

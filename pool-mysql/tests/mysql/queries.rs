@@ -65,7 +65,8 @@ async fn each_collecting_method_gives_its_rows(flavor: Flavor) {
     conn.query_drop("SELECT CAST('x' AS SIGNED)").await.unwrap();
     assert_eq!(conn.get_warnings(), 1);
     drop(conn);
-    assert_eq!((pool.status().idle, pool.report().counters.resets), (1, 0));
+    pool_testkit::eventually("it is idle", || async { pool.status().idle == 1 }).await;
+    assert_eq!(pool.report().counters.resets, 0);
 }
 
 async fn a_server_error_keeps_its_details_and_the_connection(flavor: Flavor) {
@@ -134,7 +135,7 @@ async fn a_stream_keeps_its_connection_until_it_ends(flavor: Flavor) {
     while let Some(id) = stream.next().await {
         sum += id.unwrap();
     }
-    assert_eq!((sum, pool.status().idle), (200 * 20_100, 1));
+    assert_eq!((sum, pool.status().active, pool.status().total), (200 * 20_100, 0, 1));
 }
 
 async fn several_result_sets_are_read_in_turn(flavor: Flavor) {

@@ -31,7 +31,7 @@ async fn text_goes_in_and_out(flavor: Flavor) {
         conn.copy_out("COPY items TO STDOUT").await.unwrap().try_collect().await.unwrap();
     assert_eq!(rows.concat(), b"1\ttea\n2\tcup\n");
     drop(conn);
-    assert_eq!(pool.status().idle, 1);
+    assert_eq!((pool.status().active, pool.status().total), (0, 1));
 }
 
 async fn binary_rows_go_in_and_out(flavor: Flavor) {

@@ -10,6 +10,7 @@ use pool_testkit::{Flavor, on_postgres};
 use crate::{ids, setup};
 
 on_postgres!(
+    a_cached_prepare_behind_a_failure_is_refused,
     a_failed_concurrent_index_says_that_it_has_left_something,
     each_collecting_method_gives_its_rows,
     a_server_error_keeps_its_details_and_the_connection,
@@ -132,7 +133,8 @@ async fn a_stream_keeps_its_connection_until_it_ends(flavor: Flavor) {
     while let Some(row) = stream.next().await {
         sum += i64::from(row.unwrap().get::<_, i32>(0));
     }
-    assert_eq!((sum, stream.rows_affected(), pool.status().idle), (1_250_025_000, Some(50_000), 1));
+    assert_eq!((sum, stream.rows_affected()), (1_250_025_000, Some(50_000)));
+    assert_eq!((pool.status().active, pool.status().total), (0, 1));
 
     let failing = pool
         .get()
@@ -142,7 +144,7 @@ async fn a_stream_keeps_its_connection_until_it_ends(flavor: Flavor) {
         .await
         .unwrap();
     assert_eq!(failing.try_collect::<Vec<_>>().await.unwrap_err().sqlstate(), Some("22012"));
-    assert_eq!(pool.status().idle, 1);
+    assert_eq!((pool.status().active, pool.status().total), (0, 1));
 }
 
 async fn statements_awaited_together_are_pipelined(flavor: Flavor) {
@@ -299,4 +301,14 @@ async fn a_failed_concurrent_index_says_that_it_has_left_something(flavor: Flavo
         let exists = pool.query_one_scalar("SELECT to_regclass('once') IS NOT NULL", &[]).await;
         assert_eq!(exists.ok(), Some(leaves_index));
     }
+}
+
+async fn a_cached_prepare_behind_a_failure_is_refused(flavor: Flavor) {
+    let (_db, pool) = setup(flavor).await;
+    let mut conn = pool.get().await.unwrap();
+    let tx = conn.transaction().await.unwrap();
+    tx.execute(INSERT, &[&1, &"tea"]).await.unwrap();
+    let (again, prepared) = tokio::join!(tx.execute(INSERT, &[&1, &"tea"]), tx.prepare(INSERT));
+    assert_eq!(again.unwrap_err().sqlstate(), Some("23505"));
+    assert_eq!(prepared.unwrap_err().sqlstate(), Some("25P02"));
 }

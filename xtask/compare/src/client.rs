@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 
 use crate::database::Names;
-use crate::outcome::{Failure, Outcome};
+use crate::outcome::{ErrorSummary, Outcome};
 use crate::script::{Borrow, Call, End, Method, Step, Transaction};
 
 #[derive(Clone, Debug)]
@@ -39,7 +39,9 @@ pub(crate) trait Client {
     }
 
     /// Begins one of the pool's `Transaction`s. `None` if SQL text must stand in for that.
-    async fn begin<'a>(&'a mut self) -> Option<Result<Box<dyn PoolTransaction + 'a>, Failure>> {
+    async fn begin<'a>(
+        &'a mut self,
+    ) -> Option<Result<Box<dyn PoolTransaction + 'a>, ErrorSummary>> {
         None
     }
 }

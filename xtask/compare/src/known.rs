@@ -10,7 +10,7 @@ use pool_testkit::Flavor;
 
 use crate::client::Answer;
 use crate::outcome::Outcome;
-use crate::script::{Call, Globals, Method};
+use crate::script::{Call, Globals, Method, Script};
 
 /// The pool may take this long, while it is in use, to notice another program's schema change.
 pub(crate) const SCHEMA_CHANGE_NOTICED_WITHIN: Duration = Duration::from_secs(5);
@@ -32,6 +32,16 @@ pub(crate) fn most_sets(flavor: Flavor, sql: &str) -> usize {
         (Flavor::MariaDb, "INSERT INTO serials (code) VALUES (?)") => 31,
         _ => usize::MAX,
     }
+}
+
+/// A PostgreSQL session goes on with the values that it has reserved of a sequence with `CACHE`, where
+/// a fresh one would skip them. It is then reset before the borrow, and all is compared as usual.
+pub(crate) fn continues_cached_sequence(script: &Script, calls: &[&Call]) -> bool {
+    let has = |part| script.setup.iter().any(|setup| setup.sql.contains(part));
+    calls.iter().any(|call| {
+        has("tickets CACHE 5") && mentions(call, &["nextval('tickets')"])
+            || has("100 CACHE 5") && mentions(call, &["INTO identities"])
+    })
 }
 
 /// These run a trigger or a view, which an account with only DML rights cannot read.
@@ -167,7 +177,7 @@ fn fails_as(answer: &Answer, kind: ErrorKind) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::outcome::{Failure, ResultSet};
+    use crate::outcome::{ErrorSummary, ResultSet};
 
     fn answer(sql: &str, outcome: Outcome) -> Answer {
         Answer { call: Call::new(Method::Query, sql), is_one_call: false, outcome }
@@ -179,7 +189,7 @@ mod tests {
     }
 
     fn failed(kind: ErrorKind) -> Answer {
-        answer("", Outcome::Failed(Failure { kind: Some(kind), ..Failure::default() }))
+        answer("", Outcome::Failed(ErrorSummary { kind: Some(kind), ..ErrorSummary::default() }))
     }
 
     #[test]
@@ -212,7 +222,8 @@ mod tests {
             ("SELECT pg_temp.mine()", "42501", false),
             ("SELECT other.mine()", "42883", false),
         ] {
-            let failure = |code: &str| Failure { code: Some(code.into()), ..Failure::default() };
+            let failure =
+                |code: &str| ErrorSummary { code: Some(code.into()), ..ErrorSummary::default() };
             let [fresh, pooled] =
                 ["3F000", code].map(|it| answer(sql, Outcome::Failed(failure(it))));
             assert_eq!(explains(&fresh, &pooled), is_known);

@@ -7,7 +7,7 @@ use pool_core::ErrorKind;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Outcome {
     Done(Vec<ResultSet>),
-    Failed(Failure),
+    Failed(ErrorSummary),
     /// PostgreSQL rolled back at `COMMIT`, which the bare driver reports as success.
     RolledBack,
 }
@@ -22,7 +22,7 @@ pub(crate) struct ResultSet {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Failure {
+pub(crate) struct ErrorSummary {
     /// PostgreSQL's SQLSTATE or MySQL's error number. `None` if the error is not the server's.
     pub(crate) code: Option<String>,
     /// `None` for a bare driver's error.
@@ -76,13 +76,13 @@ impl From<()> for Outcome {
     }
 }
 
-impl<T: Into<Self>, E: Into<Failure>> From<Result<T, E>> for Outcome {
+impl<T: Into<Self>, E: Into<ErrorSummary>> From<Result<T, E>> for Outcome {
     fn from(result: Result<T, E>) -> Self {
         result.map_or_else(|error| Self::Failed(error.into()), Into::into)
     }
 }
 
-impl From<pool_core::Error> for Failure {
+impl From<pool_core::Error> for ErrorSummary {
     fn from(error: pool_core::Error) -> Self {
         let number = error.vendor_code().map(|number| number.to_string());
         Self {
@@ -110,10 +110,10 @@ impl Display for Outcome {
                 let sets: Vec<_> = sets.iter().map(ResultSet::to_string).collect();
                 f.write_str(&sets.join("; then "))
             }
-            Self::Failed(Failure { kind: Some(kind), message, .. }) => {
+            Self::Failed(ErrorSummary { kind: Some(kind), message, .. }) => {
                 write!(f, "error ({}): {message}", kind.as_str())
             }
-            Self::Failed(Failure { code, committed, message, .. }) => {
+            Self::Failed(ErrorSummary { code, committed, message, .. }) => {
                 write!(f, "error {}: {message}", code.as_deref().unwrap_or("of the driver"))?;
                 f.write_str(if *committed { " (and rows stayed)" } else { "" })
             }

@@ -11,7 +11,7 @@ use tokio::{join, try_join};
 
 use crate::client::Answer;
 use crate::database::{Database, Pool, Stored};
-use crate::outcome::{Failure, Outcome};
+use crate::outcome::{ErrorSummary, Outcome};
 use crate::script::{Borrow, Call, Event, Method, Script, Step};
 use crate::{known, mysql, postgres};
 
@@ -158,13 +158,16 @@ async fn create(server: &Server) -> Result<Box<dyn Database>> {
 /// Runs a borrow, between the resets that its known differences need.
 async fn run_pooled(pool: &dyn Pool, script: &Script, borrow: &Borrow) -> Vec<Answer> {
     let calls = borrow.calls();
-    let dirtying = Borrow::Get(vec![Step::Call(Call::new(Method::Text, "SET @unused = 1"))]);
+    let dirtying = |sql| Borrow::Get(vec![Step::Call(Call::new(Method::Text, sql))]);
+    if known::continues_cached_sequence(script, &calls) {
+        pool.run(&dirtying("RESET work_mem")).await;
+    }
     if known::needs_reset_before(&calls, script.dml_only) {
-        pool.run(&dirtying).await;
+        pool.run(&dirtying("SET @unused = 1")).await;
     }
     let answers = pool.run(borrow).await;
     if known::needs_reset_after(&calls, script.dml_only) {
-        pool.run(&dirtying).await;
+        pool.run(&dirtying("SET @unused = 1")).await;
     }
     answers
 }
@@ -189,9 +192,9 @@ fn answers_difference(script: &Script, fresh: &[Answer], pooled: &[Answer]) -> O
         if !agree || fresh.call != pooled.call {
             let mut difference = Difference::new(&pooled.call.sql, &fresh.outcome, &pooled.outcome);
             match &pooled.outcome {
-                Outcome::Failed(Failure { code: Some(code), .. }) => difference.kind += code,
+                Outcome::Failed(ErrorSummary { code: Some(code), .. }) => difference.kind += code,
                 // An error in the pool's own words is one failure, whichever statement meets it.
-                Outcome::Failed(Failure { message, .. }) => {
+                Outcome::Failed(ErrorSummary { message, .. }) => {
                     difference.kind = message.rsplit('`').next().unwrap_or(message).to_owned();
                 }
                 _ => {}

@@ -58,8 +58,7 @@ fn may_hide_code(Token { kind, text, .. }: &Token<'_>) -> bool {
 fn is_suspect_pair(first: &Token<'_>, second: &Token<'_>) -> bool {
     let is_variable =
         |token: &Token<'_>| token.kind == TokenKind::Placeholder && !token.text.starts_with('?');
-    let assigns = first.text.starts_with('@') && second.text == "="
-        || first.text == ":" && second.text == "="
+    let assigns = (first.text.starts_with('@') || first.text == ":") && second.text == "="
         || first.is_word("into") && is_variable(second);
     assigns
         || first.is_word("next") && second.is_word("value")

@@ -19,7 +19,7 @@ use super::wire::{Wire, text};
 const WRITES: Access = Access::INSERT.union(Access::UPDATE).union(Access::DELETE);
 /// A query for one name finds it directly. One for several reads the names of all the schema's
 /// tables, which among 10,000 takes as long as about this many of the former.
-const MOST_SINGLE_QUERIES: usize = 32;
+const MAX_SINGLE_QUERIES: usize = 32;
 /// It overrides a borrower's `sql_select_limit`.
 const NO_LIMIT: &str = "LIMIT 18446744073709551615";
 
@@ -54,7 +54,7 @@ fn question(names: &[(ObjectKind, &str, &str)]) -> String {
     );
     for ((kind, in_schema), names) in groups {
         let names = Vec::from_iter(names);
-        let tests = match names.len() > MOST_SINGLE_QUERIES {
+        let tests = match names.len() > MAX_SINGLE_QUERIES {
             true => vec![format!("IN ({})", names.join(", "))],
             false => names.iter().map(|name| format!("= {name}")).collect(),
         };

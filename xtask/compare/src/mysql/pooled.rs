@@ -10,7 +10,7 @@ use pool_mysql::{Connection, Queryable, Result, Transaction};
 use super::values::{self, all_sets};
 use crate::client::{self, Answer, Client, Context, PoolTransaction};
 use crate::database::{Names, Pool, pool_config};
-use crate::outcome::{Failure, Outcome};
+use crate::outcome::{ErrorSummary, Outcome};
 use crate::script::{Borrow, Call, End, Method};
 
 pub(super) struct Pooled {
@@ -88,7 +88,7 @@ async fn call_on(client: &mut impl Queryable, call: &Call, sql: &str) -> Outcome
     }
 }
 
-fn boxed(begun: Result<Transaction<'_>>) -> Result<Box<dyn PoolTransaction + '_>, Failure> {
+fn boxed(begun: Result<Transaction<'_>>) -> Result<Box<dyn PoolTransaction + '_>, ErrorSummary> {
     Ok(Box::new(begun?))
 }
 
@@ -120,7 +120,9 @@ impl Client for Borrowed<'_> {
         }
     }
 
-    async fn begin<'a>(&'a mut self) -> Option<Result<Box<dyn PoolTransaction + 'a>, Failure>> {
+    async fn begin<'a>(
+        &'a mut self,
+    ) -> Option<Result<Box<dyn PoolTransaction + 'a>, ErrorSummary>> {
         Some(boxed(self.conn.transaction().await))
     }
 }
@@ -131,7 +133,9 @@ impl Client for Transaction<'_> {
         call_on(self, call, &context.names.fill(&call.sql)).await
     }
 
-    async fn begin<'a>(&'a mut self) -> Option<Result<Box<dyn PoolTransaction + 'a>, Failure>> {
+    async fn begin<'a>(
+        &'a mut self,
+    ) -> Option<Result<Box<dyn PoolTransaction + 'a>, ErrorSummary>> {
         Some(boxed(self.transaction().await))
     }
 }

@@ -3,7 +3,7 @@
 use mysql_async::prelude::Queryable;
 use mysql_async::{Column, Conn, Params, Row};
 
-use crate::outcome::{Failure, Outcome, ResultSet, readable};
+use crate::outcome::{ErrorSummary, Outcome, ResultSet, readable};
 use crate::script::Value;
 
 /// Reads every result set. It is a macro because the pool's `QueryResult` and the driver's share
@@ -72,7 +72,7 @@ pub(super) fn prepared(params: usize, result: &[Column]) -> ResultSet {
     ResultSet { columns: columns(result), rows: Vec::new(), summary: format!("takes {params}") }
 }
 
-impl From<mysql_async::Error> for Failure {
+impl From<mysql_async::Error> for ErrorSummary {
     fn from(error: mysql_async::Error) -> Self {
         let (code, message) = match error {
             mysql_async::Error::Server(report) => (Some(report.code.to_string()), report.message),

@@ -10,7 +10,7 @@ use pool_postgres::{Connection, GenericClient, Result, Transaction};
 use super::values::{self, Param, plain_call};
 use crate::client::{self, Answer, Client, Context, PoolTransaction};
 use crate::database::{Names, Pool, pool_config};
-use crate::outcome::{Failure, Outcome};
+use crate::outcome::{ErrorSummary, Outcome};
 use crate::script::{Borrow, Call, End, Method};
 
 pub(super) struct Pooled {
@@ -80,7 +80,7 @@ async fn together_on(
     join_all(calls.iter().map(async |call| plain_call!(client, call, context))).await
 }
 
-fn boxed(begun: Result<Transaction<'_>>) -> Result<Box<dyn PoolTransaction + '_>, Failure> {
+fn boxed(begun: Result<Transaction<'_>>) -> Result<Box<dyn PoolTransaction + '_>, ErrorSummary> {
     Ok(Box::new(begun?))
 }
 
@@ -111,7 +111,9 @@ impl Client for Connection {
         together_on(self, calls, context).await
     }
 
-    async fn begin<'a>(&'a mut self) -> Option<Result<Box<dyn PoolTransaction + 'a>, Failure>> {
+    async fn begin<'a>(
+        &'a mut self,
+    ) -> Option<Result<Box<dyn PoolTransaction + 'a>, ErrorSummary>> {
         Some(boxed(self.transaction().await))
     }
 }
@@ -126,7 +128,9 @@ impl Client for Transaction<'_> {
         together_on(self, calls, context).await
     }
 
-    async fn begin<'a>(&'a mut self) -> Option<Result<Box<dyn PoolTransaction + 'a>, Failure>> {
+    async fn begin<'a>(
+        &'a mut self,
+    ) -> Option<Result<Box<dyn PoolTransaction + 'a>, ErrorSummary>> {
         Some(boxed(self.transaction().await))
     }
 }

@@ -7,7 +7,7 @@ use tokio_postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_c
 use tokio_postgres::{Column, Row, SimpleQueryMessage};
 
 use crate::client::Context;
-use crate::outcome::{Failure, Outcome, ResultSet, readable};
+use crate::outcome::{ErrorSummary, Outcome, ResultSet, readable};
 use crate::script::{Call, Value};
 
 type BoxError = Box<dyn Error + Sync + Send>;
@@ -180,7 +180,7 @@ pub(super) fn messages(messages: Vec<SimpleQueryMessage>) -> Outcome {
     Outcome::Done(sets)
 }
 
-impl From<tokio_postgres::Error> for Failure {
+impl From<tokio_postgres::Error> for ErrorSummary {
     fn from(error: tokio_postgres::Error) -> Self {
         Self {
             code: error.code().map(|code| code.code().to_owned()),
