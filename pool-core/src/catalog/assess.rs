@@ -281,6 +281,7 @@ impl<'a> Walk<'a> {
         assessment.needs_own_plans |= code.depends_on_clock;
         let effects = &mut assessment.effects;
         effects.read_only &= code.read_only;
+        effects.drops_prepared |= code.drops_prepared;
         effects.changes_parsing |= code.changes_parsing;
         effects.changes_schema |= code.changes_schema && !code.is_opaque;
         effects.reads_leftovers |= code.reads_leftovers;

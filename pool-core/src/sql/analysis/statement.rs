@@ -159,6 +159,15 @@ impl Reader<'_, '_> {
                 Facts { kind: Kind::Call, ..self.query(Place::Query, Until::End) }
             }
             (Postgres, Do) | (MySql, Execute) => {
+                // The server does not report a DEALLOCATE that runs inside a block.
+                let deallocates = |token: &Token<'_>| {
+                    token
+                        .text
+                        .as_bytes()
+                        .windows(10)
+                        .any(|it| it.eq_ignore_ascii_case(b"deallocate"))
+                };
+                self.effects.drops_prepared |= !mysql && self.window.head().iter().any(deallocates);
                 self.scan(Place::Query, Until::End);
                 self.anything(Kind::Call)
             }
